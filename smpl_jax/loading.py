@@ -1,0 +1,144 @@
+"""Finds a model file and turns it into a body."""
+
+import dataclasses
+import fnmatch
+import functools
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from smpl_jax import families
+from smpl_jax.errors import InputError, MissingFileError
+from smpl_jax.fingerprint import DIGESTED_DIRECTIONS, Fingerprint
+from smpl_jax.keypoint_sets import RegressorSource, keypoint_sets
+from smpl_jax.model import Archive, BodyModel, encode_label
+from smpl_jax.model_files import HAND_SUFFIXES, ModelFile, read_model
+from smpl_jax.regressors import Regressor
+from smpl_jax.rig import Hand, Rig
+
+OPEN_BODY = Path(__file__).parent / "assets" / "open_body.npz"
+_HOW_TO_OBTAIN = 'The official models are licensed: register at smpl.is.tue.mpg.de to download one, or use "open".'
+
+
+def load(
+    source: str | Path = "open",
+    num_betas: int = 10,
+    *,
+    extra_regressor: RegressorSource | None = None,
+    h36m_regressor: RegressorSource | None = None,
+    model_type: str | None = None,
+    gender: str = "neutral",
+    is_rhand: bool = True,
+    num_expression_coeffs: int = 10,
+    use_pca: bool = True,
+    num_pca_comps: int = 6,
+    flat_hand_mean: bool = False,
+) -> BodyModel:
+    """Loads a body, in float32 unless JAX has 64-bit types enabled. Options that smplx has keep its defaults.
+
+    Args:
+        source: "open" for the body that ships in the package; an SMPL, SMPL-H, SMPL-X or MANO file (.pkl or .npz);
+            or a folder of them.
+        num_betas: How many of the leading shape directions to use.
+        extra_regressor: `J_regressor_extra`, in SPIN's 9 rows or GraphCMR's 14, as an .npy path or an array.
+            Without it, those nine points of the superset are estimates.
+        h36m_regressor: `J_regressor_h36m`, with either leg first.
+        model_type: "smpl", "smplh", "smplx" or "mano". A file of another family is refused. In a folder, "smpl" is
+            the default.
+        gender: Which file of a folder to use: "neutral", "male" or "female".
+        is_rhand: Which MANO file of a folder to use.
+        num_expression_coeffs: How many of SMPL-X's expression directions to use.
+        use_pca: Whether hand poses are PCA coefficients. They never are if the file has no hand components.
+        num_pca_comps: How many coefficients a hand takes.
+        flat_hand_mean: Whether a zero hand pose is flat rather than relaxed.
+    """
+    path = OPEN_BODY if source == "open" else _find(Path(source).expanduser(), model_type or "smpl", gender, is_rhand)
+    file = read_model(path)
+    if model_type not in (None, file.family.skeleton.name):
+        raise InputError(f"{source} is a model of type {file.family.skeleton.name!r}, not {model_type!r}.")
+    fingerprint = _fingerprint(file)
+    if fingerprint.is_open and (extra_regressor is not None or h36m_regressor is not None):
+        raise InputError(
+            "extra_regressor and h36m_regressor are made for SMPL's vertices, which the open body does not share. "
+            "Load your SMPL file, or leave them out."
+        )
+
+    dtype = jax.dtypes.canonicalize_dtype(float)
+    directions = [file.template[..., None], _leading(file.shape_directions, num_betas, "num_betas", source)]
+    if file.family is families.SMPLX:
+        directions.append(_leading(file.expression_directions, num_expression_coeffs, "num_expression_coeffs", source))
+    rig = _rig(file, np.dstack(directions), num_betas, _hands(file, use_pca, num_pca_comps, flat_hand_mean, source))
+    sets, supplied = keypoint_sets(file, extra_regressor, h36m_regressor)
+    weights = file.skinning_weights.astype(dtype)
+    spare_directions = file.shape_directions[..., num_betas:DIGESTED_DIRECTIONS]
+    return BodyModel(
+        rig=jax.device_put(jax.tree.map(lambda array: np.ascontiguousarray(array, dtype), rig)),
+        faces=file.faces,
+        regressors={name: Regressor.from_dense(matrix, weights) for name, matrix in sets.items()},
+        label=encode_label(fingerprint, supplied),
+        archive=Archive(file.joint_regressor.astype(dtype), spare_directions.astype(dtype), dict(file.extras)),
+    )
+
+
+def _find(source: Path, model_type: str, gender: str, is_rhand: bool) -> Path:
+    if source.is_file():
+        return source
+    if not source.is_dir():
+        raise MissingFileError(f"There is no body model at {source.absolute()}. {_HOW_TO_OBTAIN}")
+    variant = ("right" if is_rhand else "left") if model_type == "mano" else gender.lower()
+    patterns = [f"{model_type}_{variant}.npz", f"{model_type}_{variant}.pkl"]
+    if model_type == "smpl":  # As the downloads name them.
+        patterns.append(f"basicmodel_{'neutral' if variant == 'neutral' else variant[:1]}_lbs_*.pkl")
+    folders = [folder for folder in (source / model_type, source, source / "models") if folder.is_dir()]
+    for folder in folders:
+        found = [path for name in patterns for path in folder.iterdir() if fnmatch.fnmatch(path.name.lower(), name)]
+        for path in (*found, folder / variant / "model.npz"):  # The last is AMASS's layout.
+            if path.is_file():
+                return path
+    raise MissingFileError(
+        f"There is no {model_type.upper()}_{variant.upper()}.pkl or .npz in {source} or {source / model_type}. "
+        f"Check model_type and gender. {_HOW_TO_OBTAIN}"
+    )
+
+
+def _fingerprint(file: ModelFile) -> Fingerprint:
+    fingerprint = Fingerprint.of(file.family.name, file.faces, file.template, file.shape_directions, file.parents)
+    as_open = dataclasses.replace(fingerprint, name="open")
+    return as_open if as_open == _open_fingerprint() else fingerprint
+
+
+@functools.cache
+def _open_fingerprint() -> Fingerprint:
+    with np.load(OPEN_BODY) as arrays:
+        parents = (-1, *arrays["kintree_table"][0, 1:])
+        return Fingerprint.of("open", arrays["f"], arrays["v_template"], arrays["shapedirs"], parents)
+
+
+def _leading(directions: np.ndarray, count: int, option: str, source: str | Path) -> np.ndarray:
+    if not isinstance(count, int | np.integer) or not 0 <= count <= directions.shape[-1]:
+        raise InputError(f"{option}={count!r} does not suit the body {source}. Give 0 to {directions.shape[-1]}.")
+    return directions[..., :count]
+
+
+def _hands(file: ModelFile, use_pca: bool, num_pca_comps: int, flat: bool, source: str | Path) -> dict[str, Hand]:
+    hands = {}
+    for part, suffix in HAND_SUFFIXES.items():
+        if f"hands_mean{suffix}" in file.extras:
+            mean, components = file.extras[f"hands_mean{suffix}"], file.extras[f"hands_components{suffix}"]
+            pca = _leading(components.T, num_pca_comps, "num_pca_comps", source).T if use_pca else None
+            hands[part] = Hand(np.zeros_like(mean) if flat else mean, pca)  # type: ignore[arg-type]
+    return hands
+
+
+def _rig(file: ModelFile, shape_basis: np.ndarray, num_betas: int, hands: dict[str, Hand]) -> Rig:
+    return Rig(
+        basis=np.dstack([shape_basis, file.pose_directions]).T,  # type: ignore[arg-type]
+        weights=file.skinning_weights.T,  # type: ignore[arg-type]
+        joint_basis=np.tensordot(file.joint_regressor.astype(float), shape_basis, 1).T,  # type: ignore[arg-type]
+        pooling=None,
+        hands=hands,
+        family=file.family,
+        parents=file.parents,
+        num_betas=int(num_betas),
+    )
