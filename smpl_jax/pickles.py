@@ -78,8 +78,16 @@ def read_arrays(path: str | Path) -> dict[str, Any]:
         return members
 
 
-def parse(stream: IO[bytes], allowed: Callable[[str], bool] = lambda name: False) -> Any:
-    """Reads one pickle into records. `allowed` admits further globals, by dotted name."""
+def parse(
+    stream: IO[bytes], allowed: Callable[[str], bool] = lambda name: False, references: list[Any] | None = None
+) -> Any:
+    """Reads one pickle into records.
+
+    Args:
+        stream: Left just after the pickle's end.
+        allowed: Admits further globals, by dotted name.
+        references: Receives the pickle's persistent ids, which become records named "persistent".
+    """
 
     class Unpickler(pickle.Unpickler):
         def find_class(self, module: str, name: str) -> type[Record]:
@@ -89,6 +97,8 @@ def parse(stream: IO[bytes], allowed: Callable[[str], bool] = lambda name: False
             return _record_type(dotted)
 
         def persistent_load(self, identifier: Any) -> Record:
+            if references is not None:
+                references.append(identifier)
             return _record_type("persistent")(identifier)
 
     return Unpickler(stream, encoding="latin1").load()

@@ -57,11 +57,11 @@ def _read_zip(stream: IO[bytes]) -> Any:
 def _read_stream(stream: IO[bytes]) -> Any:
     if pickles.parse(stream) != _STREAM_MAGIC:
         raise InputError("it is a plain pickle, not a file written by torch.save. Give a PyTorch checkpoint.")
-    _version, _system, parsed, keys = (pickles.parse(stream, _allowed) for _ in range(4))
+    references: list[Any] = []
+    _version, _system, parsed, keys = (pickles.parse(stream, _allowed, references) for _ in range(4))
 
     # The storages follow the pickle, but only the pickle says how wide their elements are.
-    dtypes: dict[str, np.dtype] = {}
-    pickles.build(parsed, {"persistent": lambda state, tag: dtypes.setdefault(tag[2], _STORAGE_TYPES[tag[1]])})
+    dtypes = {key: _STORAGE_TYPES[storage_type] for _, storage_type, key, *_ in pickles.build(references)}
     storages = {}
     for key in keys:
         (size,) = struct.unpack("<q", stream.read(8))
