@@ -1,0 +1,113 @@
+"""Every setting of Body Meshes as Points. The defaults are the paper's, apart from the body and the data."""
+
+import dataclasses
+from typing import Literal
+
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+
+from bmp_jax.network import NetworkConfig
+from hmr_core.bodies import BodyConfig
+from hmr_core.data.augment import AugmentConfig
+from hmr_core.data.sources import DataConfig
+from hmr_core.settings import Share
+from hmr_core.training.optimisers import OptimiserConfig
+from hmr_core.training.task import TrainConfig
+
+
+@dataclasses.dataclass(frozen=True)
+class ModelConfig:
+    """The network and the meaning of its outputs.
+
+    Attributes:
+        canvas: The width and height that every image is fitted into.
+        scales: Each level's typical person size, the root of the box's area in canvas pixels. A level takes people
+            from half to twice its scale; the first also takes all smaller ones, and the last all larger ones.
+        camera: "absolute" is the paper's: a scale and a translation in metres, for one fixed focal length. "cell"
+            predicts the pelvis's offset from its cell, its log size and its orientation relative to the line of sight,
+            and uses true intrinsics wherever they are known.
+        focal: The focal length assumed without a camera, in canvas pixels.
+    """
+
+    network: NetworkConfig = dataclasses.field(default_factory=NetworkConfig)
+    canvas: tuple[PositiveInt, PositiveInt] = (832, 512)
+    scales: tuple[PositiveFloat, ...] = (32.0, 64.0, 128.0, 256.0, 512.0)
+    camera: Literal["absolute", "cell"] = "absolute"
+    focal: PositiveFloat = 1000.0
+
+    def __post_init__(self) -> None:
+        if any(side % 32 for side in self.canvas):
+            raise ValueError(f"canvas sides must be multiples of 32, not {self.canvas}")
+        if len(self.scales) != len(self.network.grids):
+            raise ValueError(f"scales needs one value for each of the {len(self.network.grids)} grids")
+        if not all(low < high <= 4 * low for low, high in zip(self.scales, self.scales[1:], strict=False)):
+            raise ValueError("scales must rise, by at most four times a level, so that every person has a level")
+
+
+@dataclasses.dataclass(frozen=True)
+class LossWeights:
+    """The factor on each term. A term with a factor of zero is not computed."""
+
+    person: NonNegativeFloat = 1.0
+    pose: NonNegativeFloat = 1.0
+    vertices: NonNegativeFloat = 1.0
+    keypoints_3d: NonNegativeFloat = 4.0
+    keypoints_2d: NonNegativeFloat = 4.0
+    shape: NonNegativeFloat = 0.01
+    confidence: NonNegativeFloat = 1.0
+    depth: NonNegativeFloat = 1.0
+
+
+@dataclasses.dataclass(frozen=True)
+class LossConfig:
+    """The terms and their targets.
+
+    Attributes:
+        distance: For vertices and 3D keypoints. The paper says "squared", and its authors' code uses "absolute".
+        pixel_unit: What 2D errors are divided by: the image's sides, or the person's size.
+        max_cells: Positive cells per image whose meshes are trained, shared evenly among its people. The rest still
+            count as people, never as background.
+    """
+
+    weights: LossWeights = LossWeights()
+    distance: Literal["squared", "absolute"] = "squared"
+    pixel_unit: Literal["image", "person"] = "image"
+    max_cells: PositiveInt = 64
+
+
+@dataclasses.dataclass(frozen=True)
+class DecodeConfig:
+    """From maps to people.
+
+    Attributes:
+        min_score: On the product of probability and confidence.
+        max_similarity: Of two people with a higher OKS than this, the lower-scoring is a duplicate.
+    """
+
+    min_probability: Share = 0.1
+    min_confidence: Share = 0.5
+    min_score: Share = 0.0
+    max_similarity: Share = 0.3
+    max_candidates: PositiveInt = 500
+    max_people: PositiveInt = 100
+
+
+@dataclasses.dataclass(frozen=True)
+class BmpConfig:
+    """A whole run.
+
+    Attributes:
+        imagenet: The backbone's first weights: a Hugging Face name or a file. Empty starts from random ones.
+        benchmark_level: The level of the synthetic benchmark that `evaluate.py` defaults to for these weights.
+    """
+
+    method: Literal["bmp"] = "bmp"
+    model: ModelConfig = dataclasses.field(default_factory=ModelConfig)
+    body: BodyConfig = dataclasses.field(default_factory=BodyConfig)
+    imagenet: str = "timm/resnet50.tv_in1k"
+    data: DataConfig = dataclasses.field(default_factory=DataConfig)
+    augment: AugmentConfig = dataclasses.field(default_factory=AugmentConfig)
+    loss: LossConfig = LossConfig()
+    optimiser: OptimiserConfig = dataclasses.field(default_factory=OptimiserConfig)
+    train: TrainConfig = dataclasses.field(default_factory=TrainConfig)
+    decode: DecodeConfig = DecodeConfig()
+    benchmark_level: Literal["easy", "full"] = "full"

@@ -1,0 +1,151 @@
+"""A trained network as a function from images to people."""
+
+import dataclasses
+import functools
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, UInt8
+
+from bmp_jax import network
+from bmp_jax.canvas import assumed_camera, letterbox
+from bmp_jax.config import BmpConfig, DecodeConfig, ModelConfig
+from bmp_jax.decoding import Detections, decode
+from hmr_core.geometry.affine import Size
+from hmr_core.geometry.camera import Camera, project
+from hmr_core.io.images import check_image
+from hmr_core.nn.resnet import ResNet
+from hmr_core.scene import People, Scene, SceneKey, View
+from hmr_core.weights import Weights
+from smpl_jax import BodyModel, InputError, PointModel
+from smpl_jax.rotations import rotvec_from_matrix
+
+# Meshes are made this many at a time, so that one compilation serves any number of people.
+_MESH_CHUNK = 4
+
+
+class Bmp:
+    """Body Meshes as Points, ready to run. Made by `bmp_jax.load`."""
+
+    def __init__(self, config: BmpConfig, weights: Weights, find_body: Callable[[], BodyModel], name: str = "") -> None:
+        self.config = config
+        self._find_body, self._name = find_body, name
+        self._provenance, self._step = weights.provenance, weights.step
+        self._prepared = jax.device_put(network.prepare(config.model.network, weights.variables))
+
+    @functools.cached_property
+    def body(self) -> BodyModel:
+        return self._find_body()
+
+    @functools.cached_property
+    def _skeleton(self) -> PointModel:
+        return self.body.keypoint_model("superset")
+
+    def __call__(self, image: UInt8[ArrayLike, "height width 3"], camera: Camera | None = None) -> People:
+        """Returns everyone in an RGB image of any size, best score first, in the camera's frame.
+
+        Without `camera`, a focal length is assumed. It is returned in `intrinsics`, and distances scale with it.
+        """
+        return self.predict([Scene(SceneKey(""), (View.of(check_image(image), camera=camera),))])[0]
+
+    def maps(self, inputs: Float[ArrayLike, "batch height width 3"]) -> tuple[network.Maps, network.Maps]:
+        """Returns the raw person logits and mesh vectors of each level, finest first, for normalised inputs."""
+        inputs = jnp.asarray(inputs)
+        sized = inputs.ndim == 4 and inputs.shape[3] == 3 and not any(side % 32 for side in inputs.shape[1:3])
+        if not sized or not jnp.issubdtype(inputs.dtype, jnp.floating):
+            raise InputError(
+                "inputs must be normalised floats of shape (batch, height, width, 3), with sides that are multiples "
+                f"of 32; got {inputs.dtype} {inputs.shape}. For a photo, call the predictor itself."
+            )
+        return _maps(self.config.model.network, self._prepared, inputs.astype(jnp.float32))
+
+    def predict(self, scenes: Sequence[Scene]) -> list[People]:
+        """Returns the people in each scene's one view."""
+        # Everything is dispatched before anything is read back, so the device works while the host resizes.
+        started = [self._detect(scene) for scene in scenes]
+        return [self._finish(scene, *found) for scene, found in zip(scenes, started, strict=True)]
+
+    def assumed_camera(self, size: Size) -> Camera:
+        return assumed_camera(self.config.model, size)
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "method": "BMP",
+            "weights": self._name,
+            "training_steps": self._step,
+            "trained_on": self._provenance.seen,
+            "canvas": list(self.config.model.canvas),
+            "decoding": dataclasses.asdict(self.config.decode),
+        }
+
+    def _detect(self, scene: Scene) -> tuple[Detections, Camera]:
+        (view,), model = scene.views, self.config.model
+        if view.camera and view.camera.size != view.size:
+            raise InputError(
+                f"The camera is for images of {view.camera.size}, but {view.source or 'the image'} is {view.size} "
+                "(width, height). Give the intrinsics of the image as it is."
+            )
+        camera, affine = view.camera or self.assumed_camera(view.size), letterbox(view.size, model.canvas)
+        intrinsics = camera.warped(affine, model.canvas).intrinsics.astype(np.float32)
+        canvas = affine.warp(view.load(), model.canvas)
+        return _detect(model, self.config.decode, self._prepared, self._skeleton, canvas, intrinsics), camera
+
+    def _finish(self, scene: Scene, detections: Detections, camera: Camera) -> People:
+        found, (view,), model = jax.device_get(detections), scene.views, self.config.model
+        count = int(found.count)
+        if found.overflow:
+            warnings.warn(
+                f"{view.source or 'The image'} may hold more people than the {count} returned: decode.max_people or "
+                "decode.max_candidates was reached. Raise the threshold, or cut the image into parts.",
+                stacklevel=4,
+            )
+        rows = np.arange(max(count, 1) + -max(count, 1) % _MESH_CHUNK).clip(max=len(found.score) - 1)
+        placed = found.placed
+        chunks = [
+            _meshes(self.body, placed.rotations[chunk], placed.betas[chunk], placed.transl[chunk])
+            for chunk in rows.reshape(-1, _MESH_CHUNK)
+        ]
+        pose, vertices, keypoints = (np.concatenate(field)[:count] for field in zip(*chunks, strict=True))
+        # The depth channel was trained for the assumed focal length.
+        focal_ratio = camera.intrinsics[0, 0] * letterbox(view.size, model.canvas).matrix[0, 0] / model.focal
+        return People(
+            source=np.full(count, view.source),
+            frame=np.zeros(count, np.int64),
+            track=np.arange(count),
+            score=found.score[:count],
+            betas=placed.betas[:count],
+            global_orient=pose[:, 0],
+            body_pose=pose[:, 1:].reshape(count, 69),
+            transl=placed.transl[:count],
+            keypoints3d=keypoints,
+            keypoints2d=project(keypoints, camera.intrinsics),
+            intrinsics=np.tile(camera.intrinsics, (count, 1, 1)),
+            depth=None if found.depth is None else found.depth[:count] * float(focal_ratio),
+            vertices=vertices,
+        )
+
+
+def normalise(images: UInt8[ArrayLike, "*batch 3"]) -> Float[Array, "*batch 3"]:
+    """Turns RGB pixels into the network's inputs."""
+    return (jnp.asarray(images, jnp.float32) - np.array(ResNet.mean, np.float32)) / np.array(ResNet.std, np.float32)
+
+
+_maps = jax.jit(network.infer, static_argnums=0)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _detect(
+    model: ModelConfig, config: DecodeConfig, prepared: Any, skeleton: PointModel, canvas: Array, intrinsics: Array
+) -> Detections:
+    person, mesh = jax.tree.map(lambda level: level[0], network.infer(model.network, prepared, normalise(canvas[None])))
+    return decode(model, config, skeleton, person, mesh, intrinsics)
+
+
+@jax.jit
+def _meshes(body: BodyModel, rotations: Array, betas: Array, transl: Array) -> tuple[Array, Array, Array]:
+    output = body.pose(rotations, betas, transl)
+    return rotvec_from_matrix(rotations), output.vertices, body.keypoints(output, "coco")

@@ -1,0 +1,98 @@
+"""BMP as a Task for the trainer."""
+
+import dataclasses
+import warnings
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from bmp_jax.canvas import assumed_camera, canvas_intrinsics, letterbox
+from bmp_jax.config import BmpConfig
+from bmp_jax.losses import loss_terms
+from bmp_jax.meshes import mean_vector
+from bmp_jax.network import Network, trainable
+from bmp_jax.predictor import Bmp, normalise
+from bmp_jax.targets import Example, build_example
+from hmr_core.bodies import body_for_training, mean_parameters
+from hmr_core.data.augment import jitter, recolour
+from hmr_core.data.labels import warp_intrinsics, warp_labels
+from hmr_core.data.sources import Mixture
+from hmr_core.geometry.affine import Image
+from hmr_core.render.overlay import draw_people
+from hmr_core.training.optimisers import build_optimiser
+from hmr_core.training.task import Group, Variables
+from hmr_core.weights import Provenance, Weights
+from smpl_jax import BodyModel, PointModel
+
+_PICTURES = 4
+
+
+class BmpTask:
+    """Trains the network on a mixture of scenes. Making one checks every file that the config names."""
+
+    def __init__(self, config: BmpConfig) -> None:
+        self.config = config
+        self._body = body_for_training(config.body)
+        self._mean = mean_vector(config.model, *mean_parameters(config.body))
+        self._scenes = Mixture(config.data, self._body)
+        self._network = Network(config.model.network)
+        self.provenance = Provenance(dataclasses.asdict(config), self._body.fingerprint, self._scenes.seen)
+        self.constants = self._body, self._body.keypoint_model("superset")
+
+    def example(self, seed: int, step: int, slot: int) -> Example:
+        config, model = self.config, self.config.model
+        scene, rng = self._scenes.draw(seed, step, slot)
+        index = int(rng.integers(len(scene.views)))
+        view = scene.views[index]
+        fitted = letterbox(view.size, model.canvas)
+        affine = fitted.then(jitter(rng, config.augment, model.canvas))
+        image = affine.warp(recolour(rng, config.augment, view.load()), model.canvas)
+        labels = warp_labels(scene, index, affine, model.canvas, self._body)
+        true_intrinsics = warp_intrinsics(view.camera or assumed_camera(model, view.size), affine)
+        return build_example(
+            rng,
+            model,
+            config.loss,
+            image,
+            labels,
+            intrinsics=canvas_intrinsics(model) if model.camera == "absolute" else true_intrinsics,
+            depth_factor=model.focal / true_intrinsics[0, 0],
+            image_sides=fitted.matrix.diagonal()[:2] * view.size,
+        )
+
+    def init(self, key: jax.Array) -> Variables:
+        variables = self._network.init(key, jnp.zeros((1, 64, 64, 3), jnp.float32))
+        return {**variables, "constants": {"mean": jnp.asarray(self._mean)}}
+
+    def warm_start(self, variables: Variables) -> Variables:
+        if not self.config.imagenet:
+            return variables
+        from hmr_core.nn.imagenet import load_imagenet  # imports the hub's client, which is slow
+
+        backbone = load_imagenet(self.config.imagenet, self.config.model.network.backbone)
+        return variables | {name: variables[name] | {"backbone": values} for name, values in backbone.items()}
+
+    def groups(self, params: Any) -> dict[str, Group]:
+        config = self.config
+        optimiser = build_optimiser(config.optimiser, config.train.steps)
+        members = trainable(config.model.network, params)
+        return {"network": Group(members, optimiser, dataclasses.asdict(config.loss.weights))}
+
+    def loss(
+        self, variables: Variables, constants: tuple[BodyModel, PointModel], batch: Example, key: jax.Array
+    ) -> tuple[dict[str, jax.Array], Variables]:
+        (logits, vectors), state = self._network.apply(
+            variables, normalise(batch.image), batch.cells, train=True, method="at_cells", mutable=["batch_stats"]
+        )
+        return loss_terms(self.config.model, self.config.loss, *constants, logits, vectors, batch), dict(state)
+
+    def pictures(self, variables: Variables) -> dict[str, Image]:
+        bmp = Bmp(self.config, Weights(variables, self.provenance, step=None), lambda: self._body)
+        scenes = [self._scenes.draw(0, 0, slot)[0] for slot in range(_PICTURES)]
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # a young network sees crowds
+            found = bmp.predict([dataclasses.replace(scene, views=scene.views[:1]) for scene in scenes])
+        return {
+            f"overlays/{number}": draw_people(scene.views[0].load(), people, self._body.faces)
+            for number, (scene, people) in enumerate(zip(scenes, found, strict=True))
+        }

@@ -1,0 +1,56 @@
+"""The `hmr` command. Subcommands import JAX only once they run, so that `--help` is instant."""
+
+import argparse
+import logging
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+
+from hmr_cli import evaluate, predict, synth, train
+from hmr_cli.status import INTERRUPTED, MISTAKE, complain
+
+_COMMANDS = {"train": train, "evaluate": evaluate, "predict": predict, "synth": synth}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs a subcommand. Returns 0 when done and 2 for a mistake in the input."""
+    parser = argparse.ArgumentParser(prog="hmr", description="Human mesh recovery in JAX.")
+    subparsers = parser.add_subparsers(dest="command", required=True)
+    for name, module in _COMMANDS.items():
+        module.add_arguments(
+            subparsers.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
+        )
+    args, rest = parser.parse_known_args(argv)
+    if rest and args.command != "train":
+        subparsers.choices[args.command].error(f"unrecognized arguments: {' '.join(rest)}")
+    args.overrides = rest
+
+    _prepare_process()
+    from smpl_jax.errors import InputError
+
+    try:
+        return _COMMANDS[args.command].run(args)
+    except InputError as error:
+        complain(error)
+        return MISTAKE
+    except (PermissionError, FileExistsError, NotADirectoryError, IsADirectoryError) as error:
+        complain(f"Cannot use {error.filename}: {error.strerror}. Choose another path.")
+        return MISTAKE
+    except KeyboardInterrupt:
+        return INTERRUPTED
+
+
+def _prepare_process() -> None:
+    import jax
+    import platformdirs
+
+    logging.basicConfig(format="%(message)s", level=logging.WARNING)
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        jax.config.update("jax_compilation_cache_dir", str(platformdirs.user_cache_path("hmr-jax") / "compiled"))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

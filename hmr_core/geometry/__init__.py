@@ -1,0 +1,1 @@
+"""Cameras, image transforms and keypoint similarity."""

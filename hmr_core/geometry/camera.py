@@ -1,0 +1,91 @@
+"""Pinhole cameras in OpenCV's convention: x right, y down, z forward, pixel centres on integers."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import TypeVar
+
+import jax
+import numpy as np
+from jaxtyping import Float
+
+from hmr_core.geometry.affine import Affine, Size
+from smpl_jax.errors import InputError
+
+ArrayT = TypeVar("ArrayT", np.ndarray, jax.Array)
+
+NEAR = 0.05
+"""Metres in front of a camera below which nothing is seen."""
+
+# A focal length outside this range of the image's long side means a view wider than 136 degrees or under 0.6.
+_PLAUSIBLE_FOCAL = (0.2, 100.0)
+
+
+def project(points: ArrayT, intrinsics: ArrayT) -> ArrayT:
+    """Maps camera-frame points (*batch, n, 3) to pixels by (*batch, 3, 3) intrinsics, in NumPy or JAX."""
+    rays = points[..., :2] / points[..., 2:].clip(min=NEAR)
+    rows = intrinsics[..., None, :2, :]
+    # Sums of products, because accelerators lower the precision of a matrix product.
+    return rays[..., :1] * rows[..., 0] + rays[..., 1:] * rows[..., 1] + rows[..., 2]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Camera:
+    """A camera that sees world point `X` at `rotation @ X + translation`, in metres.
+
+    Attributes:
+        intrinsics: The matrix K, in pixels.
+        size: Width and height of the image that K belongs to.
+    """
+
+    intrinsics: Float[np.ndarray, "3 3"]
+    size: Size
+    rotation: Float[np.ndarray, "3 3"] = dataclasses.field(default_factory=lambda: np.eye(3))
+    translation: Float[np.ndarray, " 3"] = dataclasses.field(default_factory=lambda: np.zeros(3))
+
+    def __post_init__(self) -> None:
+        for name, shape in (("intrinsics", (3, 3)), ("rotation", (3, 3)), ("translation", (3,))):
+            value = np.asarray(getattr(self, name), np.float64)
+            if value.shape != shape or not np.isfinite(value).all():
+                raise InputError(f"A camera's {name} must be finite and of shape {shape}; got {value.tolist()}.")
+            object.__setattr__(self, name, value)
+        object.__setattr__(self, "size", tuple(self.size))
+
+    @classmethod
+    def from_focal(cls, focal: float, size: Size) -> Camera:
+        """Returns a camera at the origin with square pixels, looking through the image's centre."""
+        low, high = (share * max(size) for share in _PLAUSIBLE_FOCAL)
+        if not low <= focal <= high:
+            raise InputError(
+                f"A focal length of {focal:g} px is implausible for a {size[0]}x{size[1]} image (expected {low:.0f} to "
+                f"{high:.0f}). Give it in pixels: millimetres x image width / sensor width."
+            )
+        return cls(np.array([[focal, 0, (size[0] - 1) / 2], [0, focal, (size[1] - 1) / 2], [0, 0, 1]]), size)
+
+    def looking_at(self, target: Float[np.ndarray, " 3"], *, position: Float[np.ndarray, " 3"]) -> Camera:
+        """Moves the camera and aims it, level, in a world whose y axis points up."""
+        x, y, z = (target - position) / np.linalg.norm(target - position)
+        level = np.hypot(x, z)
+        rotation = np.array([[-z / level, 0, x / level], [x * y / level, -level, z * y / level], [x, y, z]])
+        return dataclasses.replace(self, rotation=rotation, translation=-rotation @ position)
+
+    @property
+    def position(self) -> Float[np.ndarray, " 3"]:
+        return -self.rotation.T @ self.translation
+
+    @property
+    def projection(self) -> Float[np.ndarray, "3 4"]:
+        """The matrix K [R t]."""
+        return self.intrinsics @ np.column_stack([self.rotation, self.translation])
+
+    def from_world(self, points: Float[np.ndarray, "*batch 3"]) -> Float[np.ndarray, "*batch 3"]:
+        """Moves world points into the camera's frame."""
+        return points @ self.rotation.T + self.translation
+
+    def project(self, points: Float[np.ndarray, "*batch n 3"]) -> Float[np.ndarray, "*batch n 2"]:
+        """Maps world points to pixels."""
+        return project(self.from_world(points), self.intrinsics)
+
+    def warped(self, affine: Affine, size: Size) -> Camera:
+        """Returns the camera of the image that `affine.warp(image, size)` makes."""
+        return dataclasses.replace(self, intrinsics=affine.matrix @ self.intrinsics, size=size)

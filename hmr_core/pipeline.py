@@ -1,0 +1,74 @@
+"""Reading, predicting and drawing, overlapped and in bounded memory."""
+
+import dataclasses
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path, PurePosixPath
+from typing import TypeVar
+
+from hmr_core.geometry.affine import Image
+from hmr_core.io.images import SUFFIXES, write_image
+from hmr_core.prefetch import prefetch
+from hmr_core.render.overlay import draw_people
+from hmr_core.scene import People, Predictor, Scene
+from smpl_jax.errors import InputError
+
+Item = TypeVar("Item")
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Prediction:
+    """A scene, with its labels and its pixels in memory, and the people found in it."""
+
+    scene: Scene
+    people: People
+    overlay: Image | None = None
+
+
+def run_predictor(
+    predictor: Predictor,
+    read: Callable[[Item], Scene],
+    items: Iterable[Item],
+    overlays: Path,
+    overlay_count: int | None = None,
+) -> Iterator[Prediction | InputError]:
+    """Yields, in order, each item's prediction, or the error that reading it gave.
+
+    Args:
+        predictor: Sees each scene without its labels.
+        read: Turns an item into a scene. Runs in threads, as does the loading of its images.
+        items: What to process.
+        overlays: The folder for overlays, which take their source's name.
+        overlay_count: How many of the first items get one; all by default.
+    """
+    faces = predictor.body.faces
+
+    def load(item: Item) -> Scene | InputError:
+        try:
+            scene = read(item)
+            return dataclasses.replace(scene, views=tuple(view.loaded() for view in scene.views))
+        except InputError as error:
+            return error
+
+    def predict(scene: Scene | InputError) -> Prediction | InputError:
+        if isinstance(scene, InputError):
+            return scene
+        return Prediction(scene, predictor.predict([scene.without_labels()])[0])
+
+    def draw(found: Prediction | InputError) -> Prediction | InputError:
+        if isinstance(found, InputError):
+            return found
+        view = found.scene.views[0]
+        overlay = draw_people(view.load(), found.people, faces)
+        write_image(overlays / _overlay_name(view.source), overlay)
+        return dataclasses.replace(found, overlay=overlay)
+
+    predictions = map(predict, prefetch(load, items))
+    yield from prefetch(draw, itertools.islice(predictions, overlay_count), ahead=2)
+    yield from predictions
+
+
+def _overlay_name(source: str) -> Path:
+    # A dataset's file names are not ours, and must not lead out of the folder.
+    name = Path(*(part for part in PurePosixPath(source.replace("\\", "/")).parts if part not in ("/", "..")))
+    return name if name.suffix.lower() in SUFFIXES else name.with_name(f"{name.name}.jpg")

@@ -1,0 +1,1 @@
+"""A z-buffer rasteriser and overlays, with no OpenGL."""

@@ -1,0 +1,192 @@
+"""The vocabulary that readers, methods and benchmarks share: labelled scenes in, people out."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, Protocol
+
+import numpy as np
+from jaxtyping import Bool, Float, Int, Shaped
+
+from hmr_core.geometry.affine import Image, Size
+from hmr_core.geometry.camera import Camera
+from smpl_jax import BodyModel, Fingerprint
+from smpl_jax.skeletons import Skeleton
+
+
+@dataclasses.dataclass(frozen=True, order=True)
+class SceneKey:
+    """Names an instant the same way in every run."""
+
+    dataset: str
+    subject: str = ""
+    sequence: str = ""
+    frame: int = 0
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class View:
+    """One image of a scene.
+
+    Attributes:
+        source: The image's name in results files.
+        load: Returns the pixels, reading them only when called.
+        ignore: Regions that count neither as people nor as background, such as crowds.
+        all_people_listed: False if people without labels may be anywhere in the image.
+    """
+
+    source: str
+    size: Size
+    load: Callable[[], Image]
+    camera: Camera | None = None
+    ignore: tuple[Sighting, ...] = ()
+    all_people_listed: bool = True
+
+    @classmethod
+    def of(cls, image: Image, source: str = "", camera: Camera | None = None) -> View:
+        """Wraps pixels that are already in memory."""
+        return cls(source, (image.shape[1], image.shape[0]), lambda: image, camera)
+
+    def loaded(self) -> View:
+        """Reads the pixels now, and returns a view that holds them."""
+        image = self.load()
+        return dataclasses.replace(self, load=lambda: image)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Keypoints:
+    """Named points: pixels in a view, or metres in the scene's frame."""
+
+    skeleton: Skeleton
+    points: Float[np.ndarray, "joints axes"]
+    labelled: Bool[np.ndarray, " joints"]
+
+    def as_skeleton(self, skeleton: Skeleton) -> Keypoints:
+        """Rearranges the points by name. Joints that this set lacks become unlabelled."""
+        if skeleton == self.skeleton:
+            return self
+        slots = skeleton.slots_in(self.skeleton)
+        labelled = self.labelled[slots] & (slots >= 0)
+        return Keypoints(skeleton, np.where(labelled[:, None], self.points[slots], 0.0), labelled)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Sighting:
+    """How a person appears in one view.
+
+    Attributes:
+        box: Left, top, right and bottom in pixels.
+        area: Of the silhouette, in square pixels.
+        visible: Which of `keypoints` are in the image and not hidden.
+    """
+
+    box: Float[np.ndarray, " 4"]
+    area: float
+    keypoints: Keypoints | None = None
+    visible: Bool[np.ndarray, " joints"] | None = None
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class BodyLabel:
+    """A person's true parameters in the scene's frame, for the body that `fingerprint` names."""
+
+    fingerprint: Fingerprint
+    betas: Float[np.ndarray, " betas"]
+    rotations: Float[np.ndarray, "joints 3 3"]
+    transl: Float[np.ndarray, " 3"]
+    gender: Literal["neutral", "male", "female"] = "neutral"
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Person:
+    """Whichever labels one person has.
+
+    Attributes:
+        sightings: One for each view; None where that view does not show the person.
+        absolute: False if the 3D labels are relative to the root, and so say nothing of distance.
+    """
+
+    sightings: tuple[Sighting | None, ...]
+    keypoints3d: Keypoints | None = None
+    body: BodyLabel | None = None
+    vertices: Float[np.ndarray, "vertices 3"] | None = None
+    absolute: bool = True
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Scene:
+    """One instant. 3D labels are in the frame that the cameras map from, or in the lone view's own without one."""
+
+    key: SceneKey
+    views: tuple[View, ...]
+    people: tuple[Person, ...] = ()
+    up: tuple[float, float, float] = (0.0, -1.0, 0.0)
+
+    def sighted(self, view: int) -> list[tuple[Person, Sighting]]:
+        """Returns the people that a view shows."""
+        return [(person, sighting) for person in self.people if (sighting := person.sightings[view])]
+
+    def without_labels(self) -> Scene:
+        """Returns what a predictor may see: the images and their cameras."""
+        views = tuple(View(view.source, view.size, view.load, view.camera) for view in self.views)
+        return Scene(self.key, views, up=self.up)
+
+
+class SceneSource(Protocol):
+    """Random access to scenes."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, index: int) -> Scene: ...
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class People:
+    """Recovered people, a row each, in their camera's frame: metres, radians and the original image's pixels.
+
+    Attributes:
+        track: Tells people apart. Across independent photos it says nothing of identity.
+        keypoints3d: In COCO's order, regressed from the mesh of these parameters.
+        keypoints2d: `keypoints3d` projected by `intrinsics`.
+        depth: A method's own estimate of the pelvis's depth, where it makes one apart from `transl`.
+        vertices: The meshes. Results files leave them out.
+    """
+
+    source: Shaped[np.ndarray, " people"]
+    frame: Int[np.ndarray, " people"]
+    track: Int[np.ndarray, " people"]
+    score: Float[np.ndarray, " people"]
+    betas: Float[np.ndarray, "people betas"]
+    global_orient: Float[np.ndarray, "people 3"]
+    body_pose: Float[np.ndarray, "people 69"]
+    transl: Float[np.ndarray, "people 3"]
+    keypoints3d: Float[np.ndarray, "people 17 3"]
+    keypoints2d: Float[np.ndarray, "people 17 2"]
+    intrinsics: Float[np.ndarray, "people 3 3"]
+    depth: Float[np.ndarray, " people"] | None = None
+    vertices: Float[np.ndarray, "people vertices 3"] | None = None
+
+    def __len__(self) -> int:
+        return len(self.score)
+
+    def columns(self) -> dict[str, np.ndarray]:
+        """Returns the fields that are present, by name."""
+        return {name: value for name, value in vars(self).items() if value is not None}
+
+
+class Predictor(Protocol):
+    """A trained method."""
+
+    @property
+    def body(self) -> BodyModel:
+        """The body whose parameters are predicted."""
+
+    def predict(self, scenes: Sequence[Scene]) -> list[People]:
+        """Returns each scene's people, with their meshes, best score first."""
+
+    def assumed_camera(self, size: Size) -> Camera:
+        """Returns the camera that a view without one is taken to have."""
+
+    def describe(self) -> dict[str, Any]:
+        """Returns what a report or results file should record about the method and its weights."""

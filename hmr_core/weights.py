@@ -1,0 +1,79 @@
+"""A trained network in one versioned file, with everything needed to run it and to say where it came from."""
+
+import dataclasses
+import json
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import safetensors
+import safetensors.numpy
+from flax import traverse_util
+
+from hmr_core.io.atomic import replacing
+from hmr_core.io.versions import check_version
+from smpl_jax import Fingerprint
+from smpl_jax.errors import InputError, MissingFileError
+
+FORMAT_VERSION = 1
+FILE_NAME = "weights.safetensors"
+_RECORD_KEY = "hmr_jax"
+
+
+@dataclasses.dataclass(frozen=True)
+class Provenance:
+    """What a set of weights is.
+
+    Attributes:
+        config: The resolved config; its `method` names the package that can run the weights.
+        fingerprint: Of the body that they were trained with.
+        seen: The datasets trained on, each with its subjects where it names them.
+    """
+
+    config: dict[str, Any]
+    fingerprint: Fingerprint | None
+    seen: dict[str, list[str]]
+
+    @classmethod
+    def from_json(cls, record: dict[str, Any]) -> "Provenance":
+        fingerprint = record["fingerprint"] and Fingerprint(**record["fingerprint"])
+        return cls(record["config"], fingerprint, record["seen"])
+
+
+@dataclasses.dataclass(frozen=True)
+class Weights:
+    """A network's variables, as nested dicts of arrays, after `step` steps of training, where that is known."""
+
+    variables: dict[str, Any]
+    provenance: Provenance
+    step: int | None
+
+    def save(self, path: Path) -> None:
+        arrays = traverse_util.flatten_dict(jax.device_get(self.variables), sep="/")
+        record = {"format_version": FORMAT_VERSION, "step": self.step, **dataclasses.asdict(self.provenance)}
+        contiguous = {name: np.array(array, order="C") for name, array in arrays.items()}
+        with replacing(path) as partial:
+            partial.write_bytes(safetensors.numpy.save(contiguous, {_RECORD_KEY: json.dumps(record)}))
+
+
+def load_weights(path: Path, method: str) -> Weights:
+    """Reads a weights file, or a run folder's, and checks that it belongs to `method`."""
+    if path.is_dir():
+        if not (path / FILE_NAME).is_file():
+            raise MissingFileError(f"{path} has no {FILE_NAME}. Name a run folder that has reached a checkpoint.")
+        path = path / FILE_NAME
+    if not path.is_file():
+        raise MissingFileError(f"{path} does not exist. Name a run folder or a weights file.")
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            record = json.loads((file.metadata() or {})[_RECORD_KEY])
+            names = file.keys()
+            arrays = {name: file.get_tensor(name) for name in names}
+    except (safetensors.SafetensorError, KeyError):
+        raise InputError(f"{path} is cut short, or is not an hmr-jax weights file. Copy it again.") from None
+    check_version(record["format_version"], FORMAT_VERSION, path)
+    provenance = Provenance.from_json(record)
+    if provenance.config["method"] != method:
+        raise InputError(f"{path} holds weights for {provenance.config['method']}, not for {method}.")
+    return Weights(traverse_util.unflatten_dict(arrays, sep="/"), provenance, record["step"])
