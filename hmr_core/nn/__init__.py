@@ -1,0 +1,1 @@
+"""Backbones and the layers that they are made of."""

@@ -1,0 +1,155 @@
+"""Convolutions, and the one place that picks their form for each back end.
+
+XLA's own convolutions serve GPUs and TPUs. On the CPU their gradients are slow, so there they become matrix products.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import scipy.sparse
+from jax import lax
+from jaxtyping import Array, Float
+
+from hmr_core.nn import winograd
+from hmr_core.nn.maps import Sizes, join_maps, split_maps
+from hmr_core.nn.sparse import SparseMatrix, mix, windows
+
+# With fewer tiles than this, transforming a kernel in every call costs more than it saves.
+_MIN_TILES = 32
+# A gather of fewer channels than this does not fill a vector register.
+_MIN_CHANNELS = 8
+
+
+class Kernel(NamedTuple):
+    """A convolution's weights, and their Winograd transform if it was made ahead of time."""
+
+    weights: Float[Array, "size size inputs outputs"]
+    transformed: Float[Array, "36 inputs outputs"] | None = None
+
+
+def per_back_end(*arguments: Any, cpu: Callable[..., Array], plain: Callable[..., Array]) -> Array:
+    """Calls one of two equal functions, chosen when the program is lowered."""
+    return lax.platform_dependent(*arguments, cpu=cpu, default=plain)
+
+
+@functools.partial(jax.jit, static_argnames="stride")
+def convolve(x: Float[Array, "batch _ _ inputs"], kernel: Kernel, stride: int = 1) -> Float[Array, "batch _ _ outputs"]:
+    """Convolves as PyTorch does with `padding=(size - 1) // 2`; a kernel as large as its stride is not padded."""
+    return per_back_end(
+        x,
+        kernel,
+        cpu=functools.partial(_on_cpu, stride=stride),
+        plain=lambda x, kernel: _plain(x, kernel.weights, stride),
+    )
+
+
+@functools.partial(jax.jit, static_argnames="sizes")
+def convolve_maps(
+    cells: Float[Array, "batch cells inputs"], kernel: Kernel, sizes: Sizes
+) -> Float[Array, "batch cells outputs"]:
+    """Convolves each of several joined maps, at stride 1."""
+
+    def plain(cells: Array, kernel: Kernel) -> Array:
+        return join_maps([_plain(map_, kernel.weights, 1) for map_ in split_maps(cells, sizes)])
+
+    return per_back_end(cells, kernel, cpu=functools.partial(_maps_on_cpu, sizes=sizes), plain=plain)
+
+
+def transform_ahead(weights: np.ndarray) -> Array | None:
+    """Returns the `Kernel.transformed` that speeds up these weights on the default back end, if there is one."""
+    size, _, _, outputs = weights.shape
+    useful = jax.default_backend() == "cpu" and size == 3 and outputs >= _MIN_CHANNELS
+    return winograd.transform_kernel(weights) if useful else None
+
+
+def _padding(size: int, stride: int) -> int:
+    return 0 if size == stride else (size - 1) // 2
+
+
+def _output_side(side: int, size: int, stride: int) -> int:
+    return (side + 2 * _padding(size, stride) - size) // stride + 1
+
+
+def _plain(x: Array, weights: Array, stride: int) -> Array:
+    padding = _padding(len(weights), stride)
+    return lax.conv_general_dilated(
+        x, weights, (stride, stride), [(padding, padding)] * 2, dimension_numbers=("NHWC", "HWIO", "NHWC")
+    )
+
+
+def _on_cpu(x: Array, kernel: Kernel, stride: int) -> Array:
+    (batch, height, width, inputs), (size, _, _, outputs) = x.shape, kernel.weights.shape
+    if size == 1 or (size == stride and inputs < _MIN_CHANNELS):
+        y = _patches(x, size, stride) @ kernel.weights.reshape(-1, outputs)
+    elif stride == 1:
+        y = _maps_on_cpu(join_maps([x]), kernel, ((height, width),))
+    else:
+        y = (_plain if inputs < _MIN_CHANNELS else _direct)(x, kernel.weights, stride)
+    return y.reshape(batch, _output_side(height, size, stride), _output_side(width, size, stride), outputs)
+
+
+def _maps_on_cpu(cells: Array, kernel: Kernel, sizes: Sizes) -> Array:
+    size, _, inputs, outputs = kernel.weights.shape
+    if outputs < _MIN_CHANNELS:
+        # Multiplying first leaves only a few numbers per tap to move about.
+        taps = cells.reshape(-1, inputs) @ kernel.weights.transpose(2, 0, 1, 3).reshape(inputs, -1)
+        return mix(taps.reshape(len(cells), -1, outputs), _tap_sums(sizes, size))
+    if kernel.transformed is not None:
+        return winograd.convolve_tiles(cells, kernel.transformed, sizes)
+    if size == 3 and len(cells) * winograd.count_tiles(sizes) >= _MIN_TILES:
+        return winograd.convolve_tiles(cells, winograd.transform_kernel(kernel.weights), sizes)
+    return join_maps([_direct(map_, kernel.weights, 1) for map_ in split_maps(cells, sizes)])
+
+
+def _direct_gradients(stride: int, saved: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
+    x, weights = saved
+    size, _, inputs, outputs = weights.shape
+    patches, from_patches = jax.vjp(lambda x: _patches(x, size, stride), x)
+    gradient = gradient.reshape(-1, outputs)
+    (x_gradient,) = from_patches(gradient @ weights.reshape(-1, outputs).T)
+    # This order transposes the small operand and the result, and leaves the patches where they lie.
+    return x_gradient, (gradient.T @ patches).reshape(outputs, size, size, inputs).transpose(1, 2, 3, 0)
+
+
+# XLA's forward convolution reaches the matrix rate without storing patches; only its gradients need replacing.
+_direct = jax.custom_vjp(_plain, nondiff_argnums=(2,))
+_direct.defvjp(lambda x, weights, stride: (_plain(x, weights, stride), (x, weights)), _direct_gradients)
+
+
+def _patches(x: Array, size: int, stride: int) -> Array:
+    """One row for each output cell of each image, in the order (kernel row, kernel column, channel)."""
+    batch, height, width, channels = x.shape
+    if size == stride:
+        rows, columns = height // size, width // size
+        patches = x[:, : rows * size, : columns * size].reshape(batch, rows, size, columns, -1).swapaxes(2, 3)
+    else:
+        patches = mix(join_maps([x]), _patch_picks(((height, width),), size, stride))
+    return patches.reshape(-1, size * size * channels)
+
+
+def _patch_matrix(sizes: Sizes, size: int, stride: int) -> scipy.sparse.sparray:
+    """Picks the cell under each (output cell, kernel row, kernel column)."""
+    blocks = []
+    for sides in sizes:
+        counts = [_output_side(side, size, stride) for side in sides]
+        axes = [windows(side, size, stride, _padding(size, stride), n) for side, n in zip(sides, counts, strict=True)]
+        matrix = scipy.sparse.kron(*axes, format="csr")
+        blocks.append(matrix[np.arange(matrix.shape[0]).reshape(counts[0], size, -1, size).swapaxes(1, 2).ravel()])
+    return scipy.sparse.block_diag(blocks, "coo")
+
+
+@functools.lru_cache(maxsize=64)
+def _patch_picks(sizes: Sizes, size: int, stride: int) -> SparseMatrix:
+    return SparseMatrix(_patch_matrix(sizes, size, stride))
+
+
+@functools.lru_cache(maxsize=64)
+def _tap_sums(sizes: Sizes, size: int) -> SparseMatrix:
+    """Sums, for each output cell, the (input cell, tap) products that belong to it."""
+    patches, taps = _patch_matrix(sizes, size, 1), size * size
+    cell, tap = np.divmod(patches.row, taps)
+    shape = patches.shape[0] // taps, patches.shape[1] * taps
+    return SparseMatrix(scipy.sparse.coo_array((patches.data, (cell, patches.col * taps + tap)), shape))

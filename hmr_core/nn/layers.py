@@ -1,0 +1,110 @@
+"""Convolutional layers that run either from their parameters or from weights prepared for inference."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from flax import traverse_util
+from jaxtyping import Array, Float
+
+from hmr_core.nn.convolution import Kernel, convolve, convolve_maps, transform_ahead
+from hmr_core.nn.initialisers import uniform
+from hmr_core.nn.maps import Sizes
+from hmr_core.nn.norms import batch_statistics, gain_and_offset, group_norm
+
+_MOMENTUM = 0.9
+
+
+class Conv(nn.Module):
+    """A convolution with a bias. Unless given a deviation, its first weights keep the variance of the inputs."""
+
+    features: int
+    size: int
+    initial_deviation: float | None = None
+    initial_bias: float = 0.0
+
+    @nn.compact
+    def __call__(self, x: Array, form: Callable[[Array, Kernel], Array] = convolve) -> Array:
+        """Applies the layer. `form` may be any convolution whose outputs are averages of the plain one's."""
+        deviation = self.initial_deviation or (self.size**2 * x.shape[-1]) ** -0.5
+        kernel = _kernel(self, (self.size, self.size, x.shape[-1], self.features), deviation)
+        return form(x, kernel) + self.param("bias", nn.initializers.constant(self.initial_bias), (self.features,))
+
+
+class ConvNorm(nn.Module):
+    """A convolution and its BatchNorm, which uses and updates the batch's statistics if `live`."""
+
+    features: int
+    size: int
+    stride: int = 1
+    live: bool = False
+    initial_scale: float = 1.0
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "batch _ _ _"]) -> Float[Array, "batch _ _ features"]:
+        shape = (self.features,)
+        kernel = _kernel(self, (self.size, self.size, x.shape[-1], self.features))
+        bias = self.param("bias", nn.initializers.zeros, shape)
+        if self.has_variable("prepared", "folded"):
+            return convolve(x, kernel, self.stride) + bias
+
+        scale = self.param("scale", nn.initializers.constant(self.initial_scale), shape)
+        stored_mean = self.variable("batch_stats", "mean", jnp.zeros, shape)
+        stored_var = self.variable("batch_stats", "var", jnp.ones, shape)
+        if not self.live or self.is_initializing():
+            weights, bias = _fold(kernel.weights, scale, bias, stored_mean.value, stored_var.value)
+            return convolve(x, Kernel(weights), self.stride) + bias
+
+        y = convolve(x, kernel, self.stride)
+        mean, var = batch_statistics(y)
+        stored_mean.value += (1 - _MOMENTUM) * (mean - stored_mean.value)
+        stored_var.value += (1 - _MOMENTUM) * (var - stored_var.value)
+        gain, offset = gain_and_offset(mean, var, scale, bias)
+        return y * gain + offset
+
+
+class ConvGroupNorm(nn.Module):
+    """A 3×3 convolution and a GroupNorm, applied to each of several joined maps on its own."""
+
+    features: int
+
+    @nn.compact
+    def __call__(self, cells: Float[Array, "batch cells _"], sizes: Sizes) -> Float[Array, "batch cells features"]:
+        kernel = _kernel(self, (3, 3, cells.shape[-1], self.features))
+        scale = self.param("scale", nn.initializers.ones, (self.features,))
+        bias = self.param("bias", nn.initializers.zeros, (self.features,))
+        # The usual 32 groups, or fewer where that would leave a group under 8 channels.
+        groups = max(n for n in range(1, 33) if n == 1 or (self.features % n == 0 and self.features >= 8 * n))
+        return group_norm(convolve_maps(cells, kernel, sizes), scale, bias, sizes, groups)
+
+
+def prepare_layers(variables: Any) -> Any:
+    """Folds each BatchNorm into its convolution and transforms each 3×3 kernel. Call it outside `jit`.
+
+    Returns:
+        Variables on the default device, with which `apply` gives the same outputs sooner. They cannot be trained.
+    """
+    flat = traverse_util.flatten_dict(jax.device_get(variables))
+    for layer in [path[1:-1] for path in flat if path[0] == "params" and path[-1] == "kernel"]:
+        kernel, scale, bias = (("params", *layer, name) for name in ("kernel", "scale", "bias"))
+        mean, var = (("batch_stats", *layer, name) for name in ("mean", "var"))
+        if mean in flat:
+            flat[kernel], flat[bias] = _fold(flat[kernel], flat.pop(scale), flat[bias], flat.pop(mean), flat.pop(var))
+            flat["prepared", *layer, "folded"] = ()
+        flat["prepared", *layer, "transformed"] = transform_ahead(flat[kernel])
+    return jax.device_put(traverse_util.unflatten_dict(flat))
+
+
+def _kernel(layer: nn.Module, shape: tuple[int, ...], deviation: float | None = None) -> Kernel:
+    """The layer's kernel, which starts at He's deviation unless given another."""
+    init = uniform(deviation or math.sqrt(2 / math.prod(shape[:-1])))
+    return Kernel(layer.param("kernel", init, shape), layer.get_variable("prepared", "transformed"))
+
+
+def _fold(kernel: Any, scale: Any, bias: Any, mean: Any, var: Any) -> tuple[Any, Any]:
+    """The kernel and bias that equal a convolution followed by BatchNorm with fixed statistics."""
+    gain, offset = gain_and_offset(mean, var, scale, bias)
+    return kernel * gain, offset

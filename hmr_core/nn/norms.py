@@ -1,0 +1,45 @@
+"""BatchNorm and GroupNorm, arranged so that whole maps are only summed and scaled channel by channel."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from hmr_core.nn.maps import Sizes, join_maps, split_maps
+
+_EPSILON = 1e-5
+
+
+def gain_and_offset(mean: Any, var: Any, scale: Any, bias: Any) -> tuple[Any, Any]:
+    """Returns a norm with known statistics as `x * gain + offset`. NumPy arrays stay NumPy arrays."""
+    gain = scale / (var + _EPSILON) ** 0.5
+    return gain, bias - mean * gain
+
+
+def batch_statistics(x: Float[Array, "batch _ _ channels"]) -> tuple[Array, Array]:
+    """Returns each channel's mean and biased variance."""
+    mean = x.mean((0, 1, 2))
+    return mean, _variance(mean, jnp.square(x).mean((0, 1, 2)))
+
+
+def group_norm(
+    cells: Float[Array, "batch cells channels"], scale: Array, bias: Array, sizes: Sizes, groups: int
+) -> Float[Array, "batch cells channels"]:
+    """Normalises each group of channels in each of the joined maps of each image."""
+    batch, _, channels = cells.shape
+
+    def group_mean(x: Array) -> Array:
+        means = x.mean((1, 2)).reshape(batch, 1, 1, groups, -1).mean(-1)
+        return jnp.repeat(means, channels // groups, axis=-1)
+
+    normalised = []
+    for x in split_maps(cells, sizes):
+        mean = group_mean(x)
+        gain, offset = gain_and_offset(mean, _variance(mean, group_mean(jnp.square(x))), scale, bias)
+        normalised.append(x * gain + offset)
+    return join_maps(normalised)
+
+
+def _variance(mean: Array, mean_square: Array) -> Array:
+    # Rounding can take the difference below zero.
+    return jnp.maximum(mean_square - jnp.square(mean), 0)

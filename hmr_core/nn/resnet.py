@@ -1,0 +1,127 @@
+"""ResNets (He et al., 2016) with the stride on the 3×3 convolution, as in torchvision."""
+
+import dataclasses
+import functools
+from typing import ClassVar, Literal
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from hmr_core.nn.layers import ConvNorm
+from smpl_jax.errors import InputError
+
+_EXPANSION = 4
+
+
+@dataclasses.dataclass(frozen=True)
+class ResNetConfig:
+    """The shape of a ResNet. The defaults are ResNet-50 as BMP trains it.
+
+    Attributes:
+        blocks: Residual blocks in each stage, from stride 4 down. Only the first stage may have none.
+        widths: Channels of each stage's 3×3 convolutions. The stem is as wide as the first.
+        bottleneck: Three-layer blocks that put out four times their width, or else two-layer blocks.
+        stem: "standard" is a 7×7 convolution and a max-pool; "patch" is one 4×4 convolution of stride 4.
+        norm: "frozen" keeps the stored statistics and trains scale and bias; "batch" is live BatchNorm.
+        frozen_stages: The stem and this many stages get no gradient. 0 trains everything.
+    """
+
+    blocks: tuple[int, ...] = (3, 4, 6, 3)
+    widths: tuple[int, ...] = (64, 128, 256, 512)
+    bottleneck: bool = True
+    stem: Literal["standard", "patch"] = "standard"
+    norm: Literal["frozen", "batch"] = "frozen"
+    frozen_stages: int = 1
+
+    def __post_init__(self) -> None:
+        if not self.blocks or self.blocks[0] < 0 or min(self.blocks[1:], default=1) < 1:
+            raise InputError(f"backbone blocks {self.blocks}: every stage but the first needs at least one block.")
+        if len(self.widths) < len(self.blocks) or min(self.widths) < 1:
+            raise InputError(f"backbone widths {self.widths}: give a positive width for each of {self.blocks}.")
+        if self.stem not in ("standard", "patch"):
+            raise InputError(f"backbone stem {self.stem!r}: choose 'standard' or 'patch'.")
+        if self.norm not in ("frozen", "batch"):
+            raise InputError(f"backbone norm {self.norm!r}: choose 'frozen' or 'batch'.")
+        if not 0 <= self.frozen_stages <= len(self.blocks):
+            raise InputError(f"backbone frozen_stages {self.frozen_stages}: choose from 0 to {len(self.blocks)}.")
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        """The stride of each stage's output."""
+        return tuple(4 << stage for stage in range(len(self.blocks)))
+
+    @property
+    def frozen_modules(self) -> frozenset[str]:
+        """The top-level keys of the parameters that get no gradient."""
+        names = [_block_name(stage, i) for stage in range(self.frozen_stages) for i in range(self.blocks[stage])]
+        return frozenset(["stem", *names] if self.frozen_stages else [])
+
+
+class ResNet(nn.Module):
+    """A backbone. Its inputs are `(rgb - ResNet.mean) / ResNet.std`, with RGB from 0 to 255."""
+
+    config: ResNetConfig
+    mean: ClassVar[tuple[float, float, float]] = (123.675, 116.28, 103.53)
+    std: ClassVar[tuple[float, float, float]] = (58.395, 57.12, 57.375)
+
+    @nn.compact
+    def __call__(
+        self, inputs: Float[Array, "batch height width 3"], train: bool = False
+    ) -> dict[int, Float[Array, "batch _ _ _"]]:
+        """Returns each stage's output, keyed by its stride."""
+        config = self.config
+        live = train and config.norm == "batch"
+        size, stride = (4, 4) if config.stem == "patch" else (7, 2)
+        x = ConvNorm(config.widths[0], size, stride, live and not config.frozen_stages, name="stem")(inputs)
+        if config.stem == "standard":
+            x = _max_pool(x)
+        x = nn.relu(x)  # Commutes with the pool, after which there is a quarter as much to do.
+
+        features = {}
+        for stage, count in enumerate(config.blocks):
+            frozen = stage < config.frozen_stages
+            for index in range(count):
+                stride = 2 if stage > 0 and index == 0 else 1
+                name = _block_name(stage, index)
+                x = _Block(config.widths[stage], stride, config.bottleneck, live and not frozen, name=name)(x)
+            if frozen:
+                x = jax.lax.stop_gradient(x)
+            features[config.strides[stage]] = x
+        return features
+
+
+class _Block(nn.Module):
+    width: int
+    stride: int
+    bottleneck: bool
+    live: bool
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        layer = functools.partial(ConvNorm, live=self.live)
+        # The branch starts small, so that an untrained network stays of order one even under frozen statistics.
+        last_layer = functools.partial(layer, initial_scale=0.25)
+        if self.bottleneck:
+            y = nn.relu(layer(self.width, 1, name="conv1")(x))
+            y = nn.relu(layer(self.width, 3, self.stride, name="conv2")(y))
+            y = last_layer(_EXPANSION * self.width, 1, name="conv3")(y)
+        else:
+            y = nn.relu(layer(self.width, 3, self.stride, name="conv1")(x))
+            y = last_layer(self.width, 3, name="conv2")(y)
+        if self.stride > 1 or x.shape[-1] != y.shape[-1]:
+            x = layer(y.shape[-1], 1, self.stride, name="shortcut")(x)
+        return nn.relu(x + y)
+
+
+def _max_pool(x: Array) -> Array:
+    """The 3×3 pool of stride 2, as maxima of slices: on the CPU, `nn.max_pool` takes ten times as long."""
+    _, height, width, _ = x.shape
+    padded = jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)), constant_values=-jnp.inf)
+    taps = [padded[:, row : row + height : 2, column : column + width : 2] for row in range(3) for column in range(3)]
+    return functools.reduce(jnp.maximum, taps)
+
+
+def _block_name(stage: int, index: int) -> str:
+    return f"layer{stage + 1}_{index}"

@@ -1,0 +1,87 @@
+"""3×3 convolutions by Winograd's F(4×4, 3×3) (Lavin and Gray, 2016): 36 products per 16 pixels instead of 144."""
+
+import functools
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.sparse
+from jaxtyping import Array, Float
+
+from hmr_core.nn.maps import Sizes
+from hmr_core.nn.sparse import SparseMatrix, mix, windows
+
+_TILE = 4
+_WINDOW = 6
+
+# The three transforms of one axis, for the interpolation points 0, ±1, ±2 and infinity.
+_INPUT = np.array(
+    [
+        [4, 0, -5, 0, 1, 0],
+        [0, -4, -4, 1, 1, 0],
+        [0, 4, -4, -1, 1, 0],
+        [0, -2, -1, 2, 1, 0],
+        [0, 2, -1, -2, 1, 0],
+        [0, 4, 0, -5, 0, 1],
+    ]
+)
+_KERNEL = np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
+_OUTPUT = np.array([[1, 1, 1, 1, 1, 0], [0, 1, -1, 2, -2, 0], [0, 1, 1, 4, 4, 0], [0, 1, -1, 8, -8, 1]])
+
+
+def count_tiles(sizes: Sizes) -> int:
+    """How many tiles cover the maps."""
+    return sum(math.ceil(height / _TILE) * math.ceil(width / _TILE) for height, width in sizes)
+
+
+@jax.jit
+def transform_kernel(kernel: Float[Array, "3 3 inputs outputs"]) -> Float[Array, "36 inputs outputs"]:
+    """Returns the matrix that multiplies each of a tile's 36 points."""
+    points = jnp.matmul(np.kron(_KERNEL, _KERNEL).astype(np.float32), kernel.reshape(9, -1))
+    return points.reshape(-1, *kernel.shape[2:])
+
+
+def convolve_tiles(
+    cells: Float[Array, "batch cells inputs"], transformed: Float[Array, "36 inputs outputs"], sizes: Sizes
+) -> Float[Array, "batch cells outputs"]:
+    """Convolves joined maps with a transformed kernel. The tiles of all maps and images share each product."""
+    plan = _plan(sizes)
+    batch, (points, inputs, outputs) = cells.shape[0], transformed.shape
+    tiles = mix(mix(cells, plan.vertical), plan.horizontal).reshape(batch, points, -1, inputs)
+    products = tiles.swapaxes(0, 1).reshape(points, -1, inputs) @ transformed
+    pixels = np.kron(_OUTPUT, _OUTPUT).astype(np.float32) @ products.reshape(points, -1)
+    return mix(pixels.reshape(_TILE**2, batch, -1, outputs).swapaxes(0, 1).reshape(batch, -1, outputs), plan.untile)
+
+
+class _Plan(NamedTuple):
+    vertical: SparseMatrix  # Cells to (tile row, point, column), map by map.
+    horizontal: SparseMatrix  # Those to (point, point, tile).
+    untile: SparseMatrix  # (Pixel of a tile, tile) to cells.
+
+
+@functools.lru_cache(maxsize=64)
+def _plan(sizes: Sizes) -> _Plan:
+    vertical, horizontal, point_of_row, slot_of_cell = [], [], [], []
+    total, first_tile = count_tiles(sizes), 0
+    for height, width in sizes:
+        down, across = math.ceil(height / _TILE), math.ceil(width / _TILE)
+        vertical.append(scipy.sparse.kron(_transform_axis(height), scipy.sparse.eye_array(width)))
+        horizontal.append(scipy.sparse.kron(scipy.sparse.eye_array(down * _WINDOW), _transform_axis(width)))
+        _, point_y, _, point_x = np.indices((down, _WINDOW, across, _WINDOW)).reshape(4, -1)
+        point_of_row.append(point_y * _WINDOW + point_x)
+        (tile_y, tile_x), (y, x) = np.divmod(np.indices((height, width)).reshape(2, -1), _TILE)
+        slot_of_cell.append((y * _TILE + x) * total + first_tile + tile_y * across + tile_x)
+        first_tile += down * across
+    by_point = np.argsort(np.concatenate(point_of_row), kind="stable")
+    return _Plan(
+        SparseMatrix(scipy.sparse.block_diag(vertical)),
+        SparseMatrix(scipy.sparse.block_diag(horizontal, "csr")[by_point]),
+        SparseMatrix(scipy.sparse.eye_array(_TILE**2 * total, format="csr")[np.concatenate(slot_of_cell)]),
+    )
+
+
+def _transform_axis(side: int) -> scipy.sparse.sparray:
+    count = math.ceil(side / _TILE)
+    return scipy.sparse.kron(scipy.sparse.eye_array(count), _INPUT) @ windows(side, _WINDOW, _TILE, 1, count)
