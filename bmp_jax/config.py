@@ -97,6 +97,7 @@ class BmpConfig:
 
     Attributes:
         imagenet: The backbone's first weights: a Hugging Face name or a file. Empty starts from random ones.
+        backbone_rate: If set, the backbone has its own Adam at this learning rate, on the optimiser's schedule.
         benchmark_level: The level of the synthetic benchmark that `evaluate.py` defaults to for these weights.
     """
 
@@ -108,6 +109,7 @@ class BmpConfig:
     augment: AugmentConfig = dataclasses.field(default_factory=AugmentConfig)
     loss: LossConfig = LossConfig()
     optimiser: OptimiserConfig = dataclasses.field(default_factory=OptimiserConfig)
+    backbone_rate: NonNegativeFloat = 0.0
     train: TrainConfig = dataclasses.field(default_factory=TrainConfig)
     decode: DecodeConfig = DecodeConfig()
     benchmark_level: Literal["easy", "full"] = "full"

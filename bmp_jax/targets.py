@@ -61,7 +61,7 @@ def assign(model: ModelConfig, labels: ViewLabels) -> Int[np.ndarray, " cells"]:
     owners, distances = np.full(len(cells.scales), -1), np.full(len(cells.scales), np.inf)
     for person, box in enumerate(labels.boxes):
         centre, sides = _centre(model, labels, person), box[2:] - box[:2]
-        size = min(max(math.sqrt(sides.prod()), model.scales[0]), model.scales[-1])
+        size = min(max(math.sqrt(sides.prod()), model.scales[0] / 2), model.scales[-1] * 2)
         reach = _CENTRE_SHARE / 2 * sides
         for grid, scale, start in zip(model.network.grids, model.scales, cells.starts, strict=True):
             if scale / 2 <= size <= scale * 2:

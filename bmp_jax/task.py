@@ -75,9 +75,17 @@ class BmpTask:
 
     def groups(self, params: Any) -> dict[str, Group]:
         config = self.config
-        optimiser = build_optimiser(config.optimiser, config.train.steps)
-        members = trainable(config.model.network, params)
-        return {"network": Group(members, optimiser, dataclasses.asdict(config.loss.weights))}
+        members, weights = trainable(config.model.network, params), dataclasses.asdict(config.loss.weights)
+        parts = {"network": (members, config.optimiser)}
+        if config.backbone_rate:
+            nobody = jax.tree.map(lambda _: False, members)
+            own = dataclasses.replace(config.optimiser, name="adam", learning_rate=config.backbone_rate)
+            parts["network"] = members | {"backbone": nobody["backbone"]}, config.optimiser
+            parts["backbone"] = nobody | {"backbone": members["backbone"]}, own
+        return {
+            name: Group(chosen, build_optimiser(optimiser, config.train.steps), weights)
+            for name, (chosen, optimiser) in parts.items()
+        }
 
     def loss(
         self, variables: Variables, constants: tuple[BodyModel, PointModel], batch: Example, key: jax.Array

@@ -29,8 +29,9 @@ def demo(config: ConfigDict) -> None:
 
     python train.py --config configs/bmp.py:demo --workdir runs/demo
     """
+    _for_short_runs(config)
     config.imagenet = ""
-    config.model.update(canvas=(128, 128), scales=(56.0,), camera="cell", focal=170.0)
+    config.model.update(canvas=(128, 128), scales=(56.0,), focal=170.0)
     network = config.model.network
     network.backbone.update(
         blocks=(0, 1, 2, 1), widths=(32, 48, 96, 128), bottleneck=False, stem="patch", norm="batch", frozen_stages=0
@@ -39,16 +40,58 @@ def demo(config: ConfigDict) -> None:
     network.update(person_channels=32, person_depth=1, mesh_channels=128, mesh_depth=2)
     config.data.synthetic.update(level="easy", size=(128, 128))
     config.augment.flip = 0.0  # a mirror image would exchange the outfit's left and right colours
-    config.loss.update(distance="absolute", pixel_unit="person", max_cells=6)
-    config.loss.weights.update(pose=4.0, vertices=0.0, keypoints_3d=8.0, keypoints_2d=12.0, depth=0.01)
-    config.optimiser.update(name="muon", learning_rate=6e-3, warmup_steps=30, warmup_from=0.1, decay_share=0.7)
-    config.optimiser.update(weight_decay=0.01, max_gradient_norm=5.0)
-    config.train.update(steps=2000, batch_size=32, checkpoint_every=1000, log_every=50)
-    config.decode.update(min_probability=0.3, min_confidence=0.3, max_candidates=32, max_people=16)
+    config.loss.max_cells = 6
+    config.optimiser.learning_rate = 6e-3
+    config.train.update(steps=1000, batch_size=32, checkpoint_every=250)
+    config.decode.update(min_probability=0.3, min_confidence=0.3)
     config.benchmark_level = "easy"
 
 
-VARIANTS = {variant.__name__: variant for variant in (demo, paper)}
+def small(config: ConfigDict) -> None:
+    """ImageNet's ResNet-18 on a 256x256 canvas, for synthetic scenes mixed with photos. An hour on two cores.
+
+    python train.py --config configs/bmp.py:small --workdir runs/small --config.data.coco.annotations=FILE
+    """
+    _for_short_runs(config)
+    config.imagenet = "timm/resnet18.a1_in1k"
+    config.model.update(canvas=(256, 256), scales=(32.0, 64.0, 128.0), focal=307.0)
+    network = config.model.network
+    network.backbone.update(blocks=(2, 2, 2, 2), bottleneck=False, frozen_stages=2)
+    network.update(levels=(3, 4, 5), grids=(20, 14, 8), pyramid_channels=96)
+    network.update(person_channels=64, person_depth=2, mesh_channels=128, mesh_depth=3)
+    config.data.synthetic.size = (256, 192)
+    config.augment.update(zoom=(0.8, 1.8), shift=0.15, colour=0.3)
+    config.loss.max_cells = 16
+    config.optimiser.learning_rate = 2e-3
+    config.backbone_rate = 3e-4
+    config.train.update(steps=4000, batch_size=8, checkpoint_every=500)
+    config.decode.update(min_probability=0.2, min_confidence=0.1)
+
+
+def overfit(config: ConfigDict) -> None:
+    """`small` on a few photos alone, unchanged. It must learn them by heart, or their labels are read wrongly.
+
+    python train.py --config configs/bmp.py:overfit --workdir runs/overfit --config.data.coco.annotations=FILE
+    """
+    small(config)
+    config.model.network.backbone.frozen_stages = 4
+    config.backbone_rate = 0.0
+    config.data.synthetic.weight = 0.0
+    config.augment.update(flip=0.0, zoom=(1.0, 1.0), shift=0.0, colour=0.0)
+    config.loss.max_cells = 32
+    config.train.update(steps=600, batch_size=4)
+
+
+def _for_short_runs(config: ConfigDict) -> None:
+    """Departures from the paper that make a network learn in thousands of steps."""
+    config.model.camera = "cell"
+    config.loss.update(distance="absolute", pixel_unit="person")
+    config.loss.weights.update(pose=4.0, vertices=0.0, keypoints_3d=8.0, keypoints_2d=12.0, depth=0.01)
+    config.optimiser.update(name="muon", warmup_steps=30, warmup_from=0.1, decay_share=0.7)
+    config.optimiser.update(weight_decay=0.01, max_gradient_norm=5.0)
+
+
+VARIANTS = {variant.__name__: variant for variant in (demo, small, overfit, paper)}
 
 
 def get_config(variant: str = "paper") -> ConfigDict:

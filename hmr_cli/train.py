@@ -14,6 +14,7 @@ from hmr_cli.status import DONE, FAILED, INTERRUPTED, complain
 # For each config's `method`: its typed config and its Task, as `module:name`.
 _METHODS = {
     "bmp": ("bmp_jax.config:BmpConfig", "bmp_jax.task:BmpTask"),
+    "prior": ("hmr_core.priors.task:PriorConfig", "hmr_core.priors.task:PriorTask"),
 }
 
 

@@ -79,12 +79,14 @@ class Sighting:
         box: Left, top, right and bottom in pixels.
         area: Of the silhouette, in square pixels.
         visible: Which of `keypoints` are in the image and not hidden.
+        order: Its place among the view's annotations, which breaks ties in COCO's matching.
     """
 
     box: Float[np.ndarray, " 4"]
     area: float
     keypoints: Keypoints | None = None
     visible: Bool[np.ndarray, " joints"] | None = None
+    order: int = 0
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -87,14 +87,13 @@ class CocoScenes:
     def __getitem__(self, index: int) -> Scene:
         photo = self._photos[index]
         people, crowds = [], []
-        for annotation in self._annotations.get(str(photo.id), ()):
+        for order, annotation in enumerate(self._annotations.get(str(photo.id), ())):
             left, top, width, height = annotation.bbox
             box = np.array([left, top, left + width, top + height])
             triples = np.reshape([] if annotation.keypoints is None else annotation.keypoints, (-1, 3))
             area = _AREA_OF_BOX * width * height if annotation.area is None else annotation.area
-            sighting = Sighting(box, area)
-            if triples[:, 2].any():
-                sighting = Sighting(box, area, Keypoints(COCO, triples[:, :2], triples[:, 2] > 0), triples[:, 2] == 2)
+            keypoints = Keypoints(COCO, triples[:, :2], triples[:, 2] > 0) if triples[:, 2].any() else None
+            sighting = Sighting(box, area, keypoints, triples[:, 2] == 2 if keypoints else None, order)
             if annotation.iscrowd:
                 crowds.append(sighting)
             else:

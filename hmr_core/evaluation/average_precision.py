@@ -27,7 +27,7 @@ class AveragePrecision:
 
     def add(self, scene: Scene, people: People) -> None:
         view, labelled = scene.views[0], [sighting for _, sighting in scene.sighted(0)]
-        truths = [*labelled, *view.ignore]
+        truths = sorted([*labelled, *view.ignore], key=lambda truth: truth.order)
         order = np.argsort(-people.score, kind="stable")[:MAX_DETECTIONS]
         keypoints = people.keypoints2d[order].astype(np.float64)
         table = similarities(keypoints, truths)
@@ -36,7 +36,7 @@ class AveragePrecision:
         overlaps = ((lowest[:, None] < boxes[:, 2:]) & (highest[:, None] > boxes[:, :2])).all(-1).any(1)
         excused = ~overlaps & (not view.all_people_listed)
 
-        crowd = np.arange(len(truths)) >= len(labelled)
+        crowd = np.array([truth in view.ignore for truth in truths], bool)
         scorable = ~crowd & np.array([truth.keypoints is not None for truth in truths], bool)
         true_areas, found_areas = np.array([truth.area for truth in truths]), (highest - lowest).prod(1)
         self._scores.append(people.score[order])

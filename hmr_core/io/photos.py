@@ -22,13 +22,21 @@ def list_photos(inputs: Sequence[Path], out: Path) -> dict[str, Path]:
     the folders above them.
     """
     overlays = (out / OVERLAYS).resolve()
+
+    def is_ours(path: Path, folder: Path) -> bool:
+        above = (folder.resolve() / parent for parent in path.relative_to(folder).parents[:-1])
+        return any(
+            parent == overlays or (parent.name == OVERLAYS and parent.with_name(results.FILE_NAME).is_file())
+            for parent in above
+        )
+
     found: dict[Path, tuple[Path, int]] = {}  # each photo, and how many parts of its path make its source
     for given in inputs:
         if not given.exists():
             raise MissingFileError(f"{given} does not exist. Name photos or folders of photos.")
         if given.resolve().is_relative_to(overlays):
             raise InputError(f"{given} lies where the overlays are to be written. Choose another --out.")
-        photos = [path for path in find_images(given) if not _is_overlay(path, given)] if given.is_dir() else [given]
+        photos = [path for path in find_images(given) if not is_ours(path, given)] if given.is_dir() else [given]
         if not photos:
             raise InputError(f"{given} holds no photos. Name a folder of JPEG, PNG or WebP files.")
         root = given if given.is_dir() else given.parent
@@ -44,11 +52,6 @@ def list_photos(inputs: Sequence[Path], out: Path) -> dict[str, Path]:
             return {source: found[whole][0] for whole, source in sources.items()}
         for whole in clashing:
             found[whole] = (found[whole][0], found[whole][1] + 1)
-
-
-def _is_overlay(path: Path, folder: Path) -> bool:
-    above = (folder / parent for parent in path.relative_to(folder).parents[:-1])
-    return any(parent.name == OVERLAYS and parent.with_name(results.FILE_NAME).is_file() for parent in above)
 
 
 def read_photo(source: str, path: Path, focal: float | None) -> Scene:

@@ -44,9 +44,14 @@ class RunFolder:
             partial.write_text(json.dumps({"format_version": FORMAT_VERSION, **self._provenance.config}, indent=2))
 
     def restore(self, shapes: State) -> State:
-        return self._manager.restore(self.step, args=ocp.args.Composite(state=ocp.args.StandardRestore(shapes)))[
-            "state"
-        ]
+        try:
+            restored = self._manager.restore(self.step, args=ocp.args.Composite(state=ocp.args.StandardRestore(shapes)))
+        except (ValueError, KeyError, OSError) as error:
+            raise InputError(
+                f"{self._path}/checkpoints/{self.step} cannot be restored ({str(error)[:120]!r}). Resume with the "
+                "run's own config. If the checkpoint is damaged, delete it to go on from the one before."
+            ) from None
+        return restored["state"]
 
     def save(self, step: int, state: State) -> None:
         meta = {"format_version": FORMAT_VERSION, **dataclasses.asdict(self._provenance)}
