@@ -5,14 +5,17 @@ import math
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jaxtyping import Float
 
 from smpl_jax.families import Family
-from smpl_jax.kinematics import chain
+from smpl_jax.kinematics import apply, chain
 
 # Accelerators round float32 products to fewer bits unless told not to.
 EXACT = jax.lax.Precision.HIGHEST
+# A CPU poses about this many vertices at a time: 64 SMPL bodies, whose intermediate arrays still fit in cache.
+_CHUNK_VERTICES = 64 * 6890
 
 
 @jax.tree_util.register_dataclass
@@ -67,18 +70,52 @@ def skin(
     transl: Float[Array, "*batch 3"],
 ) -> BodyOutput:
     """Poses the rig. All three inputs have the same leading axes, and `shape` starts with the template's 1."""
-    batch, count = transl.shape[:-1], math.prod(transl.shape[:-1])
-    joints = len(rig.parents)
-    rotations, shape = rotations.reshape(count, joints, 3, 3), shape.reshape(count, shape.shape[-1])
-    rest_joints = jnp.einsum("bf,fcj->cjb", shape, rig.joint_basis, precision=EXACT)
-    transforms, posed_joints = chain(rotations.transpose(2, 3, 1, 0), rest_joints, rig.parents)
-    bend = (rotations[:, 1:] - jnp.eye(3, dtype=rotations.dtype)[None, None]).reshape(count, 9 * (joints - 1))
-    rest = jnp.einsum("bf,fcv->bcv", jnp.concatenate([shape, bend], axis=1), rig.basis, precision=EXACT)
-    blended = jnp.einsum("rcjb,jv->brcv", transforms, rig.weights, precision=EXACT)
-    points = sum(blended[:, :, axis] * rest[:, None, axis] for axis in range(3)) + blended[:, :, 3]
-    if rig.pooling is not None:
-        points = jnp.einsum("bcv,kv->bck", points, rig.pooling, precision=EXACT)
+    batch, joints = transl.shape[:-1], len(rig.parents)
+    count = math.prod(batch)
+    rotations = rotations.reshape(count, joints, 3, 3).transpose(1, 2, 3, 0)
+    shape, transl = shape.reshape(count, shape.shape[-1]).T, transl.reshape(count, 3).T
+
+    rest_joints = jnp.einsum("fcj,fb->jcb", rig.joint_basis, shape, precision=EXACT)
+    transforms, posed_joints = chain(rotations.swapaxes(1, 2), rest_joints, rig.parents)
+    bend = rotations[1:] - np.eye(3, dtype=rotations.dtype)[None, :, :, None]
+    features = jnp.concatenate([shape, bend.reshape(9 * (joints - 1), count)])
+    points = _points_in_chunks(rig, features, transforms, transl)
     return BodyOutput(
-        points.transpose(0, 2, 1).reshape(*batch, points.shape[-1], 3) + transl[..., None, :],
-        posed_joints.transpose(2, 1, 0).reshape(*batch, joints, 3) + transl[..., None, :],
+        points.reshape(*batch, *points.shape[1:]),
+        (posed_joints + transl[None]).transpose(2, 0, 1).reshape(*batch, joints, 3),
     )
+
+
+def _points_in_chunks(rig: Rig, *inputs: Array) -> Float[Array, "batch outputs 3"]:
+    count = inputs[0].shape[-1]
+    fewest = math.ceil(count * rig.basis.shape[-1] / _CHUNK_VERTICES)
+    if fewest <= 1 or jax.default_backend() != "cpu":
+        return _points(rig, *inputs)
+    # Padding costs a copy of the result, so a few more chunks are better if they divide the batch.
+    chunks = next((n for n in range(fewest, 2 * fewest) if count % n == 0), fewest)
+
+    def chunked(array: Array) -> Array:
+        padded = jnp.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, -count % chunks)])
+        return jnp.moveaxis(padded.reshape(*array.shape[:-1], chunks, -1), -2, 0)
+
+    # Recomputing a chunk for its gradient is as quick as storing it, in a fraction of the memory.
+    pose_chunk = jax.checkpoint(lambda chunk: _points(rig, *chunk), prevent_cse=False)
+    points = jax.lax.map(pose_chunk, [chunked(array) for array in inputs])
+    return points.reshape(-1, *points.shape[2:])[:count]
+
+
+def _points(
+    rig: Rig,
+    features: Float[Array, "features batch"],
+    transforms: Float[Array, "joints 4 3 batch"],
+    transl: Float[Array, "3 batch"],
+) -> Float[Array, "batch outputs 3"]:
+    (size, count), (joints, points) = features.shape, rig.weights.shape
+    # Given one body as a matrix instead of a vector, XLA transposes the whole basis for the gradient.
+    features = features[:, 0] if count == 1 else features
+    rest = jnp.tensordot(features, rig.basis.reshape(size, 3 * points), (0, 0), precision=EXACT)
+    blended = jnp.matmul(transforms.transpose(3, 1, 2, 0).reshape(count * 12, joints), rig.weights, precision=EXACT)
+    posed = apply(blended.reshape(count, 4, 3, points), rest.reshape(count, 3, points))
+    if rig.pooling is not None:
+        posed = jnp.einsum("bcv,kv->bck", posed, rig.pooling, precision=EXACT)
+    return (posed + transl.T[..., None]).transpose(0, 2, 1)
