@@ -1,9 +1,10 @@
 """A differentiable body layer for SMPL, SMPL-H, SMPL-X, MANO and an openly licensed body."""
 
-from smpl_jax import rotations, skeletons
+from smpl_jax import frames, motion, rotations, skeletons
 from smpl_jax.errors import InputError, MissingFileError
 from smpl_jax.fingerprint import Fingerprint
 from smpl_jax.loading import load
+from smpl_jax.meshes import to_trimesh, vertex_normals
 from smpl_jax.model import BodyModel
 from smpl_jax.posing import PointModel
 from smpl_jax.rig import BodyOutput
@@ -16,8 +17,12 @@ __all__ = [
     "InputError",
     "MissingFileError",
     "PointModel",
+    "frames",
     "load",
+    "motion",
     "rotations",
     "skeletons",
     "subsample",
+    "to_trimesh",
+    "vertex_normals",
 ]

@@ -65,6 +65,25 @@ def joined_poses(rig: Rig, poses: Mapping[str, ArrayLike | None], form: Rotation
     return jnp.concatenate(broadcast({name: (part, rank) for name, part in parts.items()}), axis=-rank)
 
 
+def full_rotvecs(rig: Rig, params: Mapping[str, ArrayLike | None]) -> Float[Array, "*batch joints 3"]:
+    """Returns every joint's axis-angle from a whole set of keywords."""
+    poses = {name: value for name, value in params.items() if name not in ("betas", "expression", "transl")}
+    return joined_poses(rig, poses, "rotvec")
+
+
+def pose_keywords(rig: Rig, rotvecs: Float[Array, "*batch joints 3"]) -> dict[str, Array]:
+    """Undoes `full_rotvecs`. A hand with PCA gets the coefficients that come nearest."""
+    keywords, start = {}, 0
+    for name, count in rig.family.parts.items():
+        pose = rotvecs[..., start : start + count, :].reshape(*rotvecs.shape[:-2], 3 * count)
+        if hand := rig.hands.get(name):
+            pose -= jnp.broadcast_to(hand.mean, pose.shape)
+            if hand.components is not None:
+                pose = jnp.matmul(pose, jnp.linalg.pinv(hand.components), precision=EXACT)
+        keywords[name], start = pose, start + count
+    return keywords
+
+
 def checked(rig: Rig, values: ArrayLike, trailing: tuple[int, ...], name: str) -> Array:
     """Returns the values as floats, if their last axes are as given."""
     array = as_floats(rig, values)

@@ -29,7 +29,7 @@ def chain(
         return lax.dynamic_update_slice_in_dim(world, composed, joint, 0, allow_negative_indices=False), None
 
     # A loop compiles several times faster than the unrolled tree, and runs faster too.
-    world, _ = lax.scan(attach, local, (np.arange(1, len(parents)), np.array(parents[1:]), local[1:]))
+    world, _ = lax.scan(attach, local, (jnp.arange(1, len(parents)), jnp.array(parents[1:]), local[1:]))
     return world, apply(world, rest_joints)
 
 

@@ -50,7 +50,7 @@ def load(
         is_rhand: Which MANO file of a folder to use.
         num_expression_coeffs: How many of SMPL-X's expression directions to use.
         use_pca: Whether hand poses are PCA coefficients. They never are if the file has no hand components.
-        num_pca_comps: How many coefficients a hand takes.
+        num_pca_comps: How many coefficients a hand takes. For MANO, 45 means axis-angles.
         flat_hand_mean: Whether a zero hand pose is flat rather than relaxed.
     """
     path = OPEN_BODY if source == "open" else _find(Path(source).expanduser(), model_type or "smpl", gender, is_rhand)
@@ -64,16 +64,17 @@ def load(
             "Load your SMPL file, or leave them out."
         )
 
-    dtype = jax.dtypes.canonicalize_dtype(float)
     directions = [file.template[..., None], _leading(file.shape_directions, num_betas, "num_betas", source)]
     if file.family is families.SMPLX:
         directions.append(_leading(file.expression_directions, num_expression_coeffs, "num_expression_coeffs", source))
-    rig = _rig(file, np.dstack(directions), num_betas, _hands(file, use_pca, num_pca_comps, flat_hand_mean, source))
+    hands = _hands(file, num_pca_comps if use_pca else None, flat_hand_mean, source)
+    rig = _rig(file, np.dstack(directions), num_betas, hands)
+    dtype = rig.basis.dtype
     sets, supplied = keypoint_sets(file, extra_regressor, h36m_regressor)
     weights = file.skinning_weights.astype(dtype)
     spare_directions = file.shape_directions[..., num_betas:DIGESTED_DIRECTIONS]
     return BodyModel(
-        rig=jax.device_put(jax.tree.map(lambda array: np.ascontiguousarray(array, dtype), rig)),
+        rig=rig,
         faces=file.faces,
         regressors={name: Regressor.from_dense(matrix, weights) for name, matrix in sets.items()},
         label=encode_label(fingerprint, supplied),
@@ -121,24 +122,32 @@ def _leading(directions: np.ndarray, count: int, option: str, source: str | Path
     return directions[..., :count]
 
 
-def _hands(file: ModelFile, use_pca: bool, num_pca_comps: int, flat: bool, source: str | Path) -> dict[str, Hand]:
+def _hands(file: ModelFile, num_pca_comps: int | None, flat: bool, source: str | Path) -> dict[str, Hand]:
+    if file.family is families.MANO and num_pca_comps == 45:
+        num_pca_comps = None  # As in smplx, for MANO alone.
     hands = {}
     for part, suffix in HAND_SUFFIXES.items():
         if f"hands_mean{suffix}" in file.extras:
             mean, components = file.extras[f"hands_mean{suffix}"], file.extras[f"hands_components{suffix}"]
-            pca = _leading(components.T, num_pca_comps, "num_pca_comps", source).T if use_pca else None
-            hands[part] = Hand(np.zeros_like(mean) if flat else mean, pca)  # type: ignore[arg-type]
+            pca = None if num_pca_comps is None else _leading(components.T, num_pca_comps, "num_pca_comps", source).T
+            hands[part] = Hand(_on_device(np.zeros(45) if flat else mean), None if pca is None else _on_device(pca))
     return hands
 
 
 def _rig(file: ModelFile, shape_basis: np.ndarray, num_betas: int, hands: dict[str, Hand]) -> Rig:
     return Rig(
-        basis=np.dstack([shape_basis, file.pose_directions]).T,  # type: ignore[arg-type]
-        weights=file.skinning_weights.T,  # type: ignore[arg-type]
-        joint_basis=np.tensordot(file.joint_regressor.astype(float), shape_basis, 1).T,  # type: ignore[arg-type]
+        basis=_on_device(shape_basis.T, file.pose_directions.T),
+        weights=_on_device(file.skinning_weights.T),
+        joint_basis=_on_device(np.tensordot(file.joint_regressor.astype(float), shape_basis, 1).T),
         pooling=None,
         hands=hands,
         family=file.family,
         parents=file.parents,
         num_betas=int(num_betas),
     )
+
+
+def _on_device(*blocks: np.ndarray) -> jax.Array:
+    """Joins, reorders and converts in one pass, and compiles nothing."""
+    joined = np.empty((sum(map(len, blocks)), *blocks[0].shape[1:]), jax.dtypes.canonicalize_dtype(float))
+    return jax.device_put(np.concatenate(blocks, out=joined))

@@ -45,7 +45,10 @@ class ModelFile:
 
 def read_model(path: Path) -> ModelFile:
     """Reads an .npz file, or a pickle under any other suffix."""
-    contents = pickles.read_arrays(path) if path.suffix.lower() == ".npz" else pickles.read_pickle(path)
+    if path.suffix.lower() == ".npz":
+        with pickles.reading_arrays(path, "a body model") as arrays:
+            return _parse(arrays)
+    contents = pickles.read_pickle(path)
     with pickles.reading(path, "a body model"):
         return _parse(contents if isinstance(contents, dict) else {})
 
@@ -79,7 +82,7 @@ def write_model(path: Path, file: ModelFile) -> None:
     )
 
 
-def _parse(contents: dict[str, Any]) -> ModelFile:
+def _parse(contents: Mapping[str, Any]) -> ModelFile:
     if contents.get("format_version", FORMAT_VERSION) > FORMAT_VERSION:
         raise InputError("it was saved by a newer version of this package. Upgrade to read it.")
     template = _array(contents, "v_template", (None, 3))
@@ -106,7 +109,7 @@ def _parse(contents: dict[str, Any]) -> ModelFile:
     )
 
 
-def _array(contents: dict[str, Any], key: str, shape: tuple[int | None, ...]) -> np.ndarray:
+def _array(contents: Mapping[str, Any], key: str, shape: tuple[int | None, ...]) -> np.ndarray:
     if key not in contents:
         raise InputError(f"it has no {key!r}. Give an SMPL, SMPL-H, SMPL-X or MANO model file.")
     array = np.asarray(contents[key])
@@ -118,7 +121,7 @@ def _array(contents: dict[str, Any], key: str, shape: tuple[int | None, ...]) ->
     return array
 
 
-def _indices(contents: dict[str, Any], key: str, shape: tuple[int | None, ...], limit: int) -> np.ndarray:
+def _indices(contents: Mapping[str, Any], key: str, shape: tuple[int | None, ...], limit: int) -> np.ndarray:
     indices = _array(contents, key, shape)
     if ((indices < 0) | (indices >= limit)).any():
         raise InputError(f"its {key!r} has indices outside 0 to {limit - 1}. Use the unmodified model file.")
@@ -140,7 +143,7 @@ def _parents(tree: np.ndarray) -> tuple[int, ...]:
     return parents
 
 
-def _split_directions(contents: dict[str, Any], family: Family, vertices: int) -> tuple[np.ndarray, np.ndarray]:
+def _split_directions(contents: Mapping[str, Any], family: Family, vertices: int) -> tuple[np.ndarray, np.ndarray]:
     directions = _array(contents, "shapedirs", (vertices, 3, None))
     if family is not families.SMPLX:
         return directions, directions[..., :0]
@@ -149,7 +152,7 @@ def _split_directions(contents: dict[str, Any], family: Family, vertices: int) -
     return directions[..., :shapes], directions[..., layout[0] : layout[0] + expressions]
 
 
-def _regressors(contents: dict[str, Any], family: Family, vertices: int) -> dict[str, np.ndarray]:
+def _regressors(contents: Mapping[str, Any], family: Family, vertices: int) -> dict[str, np.ndarray]:
     regressors = {}
     for skeleton in (SUPERSET, COCO, H36M, family.smplx_layout):
         vertex_key, joint_key = f"J_regressor_{skeleton.name}", f"joint_weights_{skeleton.name}"
@@ -160,7 +163,7 @@ def _regressors(contents: dict[str, Any], family: Family, vertices: int) -> dict
     return regressors
 
 
-def _extras(contents: dict[str, Any], family: Family, num_faces: int) -> dict[str, np.ndarray]:
+def _extras(contents: Mapping[str, Any], family: Family, num_faces: int) -> dict[str, np.ndarray]:
     shapes: dict[str, tuple[int | None, ...]] = {}
     for part, suffix in HAND_SUFFIXES.items():
         if part in family.parts and f"hands_components{suffix}" in contents:

@@ -68,14 +68,11 @@ def read_pickle(path: str | Path) -> Any:
         return build(parse(stream))
 
 
-def read_arrays(path: str | Path) -> dict[str, Any]:
-    """Returns the members of an .npz file. Those that NumPy pickled go through the safe unpickler."""
-    with reading(path, "an .npz file"), zipfile.ZipFile(path) as archive:
-        members = {}
-        for name in archive.namelist():
-            with archive.open(name) as stream:
-                members[name.removesuffix(".npy")] = _read_member(stream)
-        return members
+@contextlib.contextmanager
+def reading_arrays(path: str | Path, kind: str) -> Iterator[Mapping[str, Any]]:
+    """Like `reading`, and opens an .npz file. Members are read on demand, pickled ones by the safe unpickler."""
+    with reading(path, kind), zipfile.ZipFile(path) as archive:
+        yield _Members(archive)
 
 
 def parse(
@@ -149,14 +146,29 @@ def _canonical(module: str, name: str) -> str:
     return f"{_MODULE_ALIASES.get(module, module)}.{name}"
 
 
-def _read_member(stream: IO[bytes]) -> Any:
-    version = np.lib.format.read_magic(stream)
-    read_header = np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
-    shape, fortran, dtype = read_header(stream)
-    if not dtype.hasobject:
-        return _from_buffer(None, stream.read(), dtype, shape, "F" if fortran else "C")
-    objects = build(parse(stream))
-    return objects if objects.ndim else objects.item()
+class _Members(Mapping[str, Any]):
+    def __init__(self, archive: zipfile.ZipFile) -> None:
+        self._archive = archive
+        self._names = {name.removesuffix(".npy"): name for name in archive.namelist()}
+
+    def __getitem__(self, key: str) -> Any:
+        npy = np.lib.format
+        with self._archive.open(self._names[key]) as stream:
+            read_header = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
+            shape, fortran, dtype = read_header(stream)
+            if not dtype.hasobject:
+                return _from_buffer(None, stream.read(), dtype, shape, "F" if fortran else "C")
+            objects = build(parse(stream))
+        return objects if objects.ndim else objects.item()
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
 
 
 def _bytes(data: str | bytes) -> bytes:

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jaxtyping import ArrayLike, Float
@@ -123,4 +124,4 @@ def _pose(
 @jax.jit
 def _rest_joints(rig: Rig, betas: ArrayLike | None, expression: ArrayLike | None) -> Array:
     shape = arguments.shape_features(rig, betas, expression)
-    return jax.numpy.einsum("...f,fcj->...jc", shape, rig.joint_basis, precision=EXACT)
+    return jnp.einsum("...f,fcj->...jc", shape, rig.joint_basis, precision=EXACT)

@@ -35,7 +35,7 @@ class Regressor:
         on_vertices, on_joints = np.split(matrix.astype(skinning_weights.dtype), [len(skinning_weights)], axis=1)
         used = np.flatnonzero(on_vertices.any(axis=0))
         reach = np.abs(on_vertices[:, used]) @ np.abs(skinning_weights[used]) + np.abs(on_joints)
-        return jax.device_put(cls(used, on_vertices[:, used], on_joints, np.stack(np.nonzero(reach))))  # type: ignore[arg-type]
+        return cls(*jax.device_put([used, on_vertices[:, used], on_joints, np.stack(np.nonzero(reach))]))
 
     def on_vertices(self, num_vertices: int) -> Float[np.ndarray, "keypoints vertices"]:
         """Returns the vertices' weights as a dense matrix."""

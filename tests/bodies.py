@@ -9,6 +9,7 @@ from typing import ClassVar
 import numpy as np
 import scipy.sparse
 
+import smpl_jax
 from smpl_jax import families
 from smpl_jax.loading import OPEN_BODY
 from smpl_jax.skeletons import H36M, SUPERSET, SURFACE_POINTS
@@ -60,6 +61,51 @@ def write_stand_in_smpl(folder: Path) -> Path:
     shape = rng.normal(0, 0.2, 10).astype(np.float32)
     np.savez(folder / "smpl_mean_params.npz", pose=pose, shape=shape, cam=np.float32([0.9, 0, 0]))
     return path
+
+
+def seeded_model(family, num_vertices=None, num_directions=20) -> dict:
+    """Returns random arrays under the official keys of a family's file, by default with its number of vertices."""
+    rng = np.random.default_rng(len(family.skeleton))
+    vertices, joints = num_vertices or family.num_vertices, len(family.skeleton)
+
+    def noise(scale, *shape):
+        return (rng.random(shape, np.float32) - 0.5) * np.float32(scale)
+
+    def mixtures(rows, columns):
+        weights = np.zeros((rows, columns))
+        np.add.at(weights, (np.arange(rows)[:, None], rng.integers(0, columns, (rows, 4))), rng.random((rows, 4)))
+        return weights / weights.sum(axis=1, keepdims=True)
+
+    parents = [2**32 - 1, *(rng.integers(max(0, joint - 4), joint) for joint in range(1, joints))]
+    model = {
+        "v_template": noise(1, vertices, 3),
+        "shapedirs": noise(0.03, vertices, 3, num_directions),
+        "posedirs": noise(0.01, vertices, 3, 9 * (joints - 1)),
+        "weights": mixtures(vertices, joints),
+        "J_regressor": mixtures(joints, vertices),
+        "f": rng.integers(0, vertices, (2 * vertices, 3)).astype(np.uint32),
+        "kintree_table": np.array([parents, range(joints)]),
+    }
+    for suffix in {families.SMPL: [], families.MANO: [""]}.get(family, ["l", "r"]):
+        model |= {f"hands_components{suffix}": noise(0.6, 45, 45), f"hands_mean{suffix}": noise(0.6, 45)}
+    if family is families.SMPLX:
+        model |= {"lmk_faces_idx": rng.integers(0, 2 * vertices, 51), "lmk_bary_coords": mixtures(51, 3)}
+    return model
+
+
+def load_seeded(folder: Path, family, **options):
+    """Returns a small random body of a family."""
+    np.savez(folder / "seeded.npz", **seeded_model(family, num_vertices=40))
+    return smpl_jax.load(folder / "seeded.npz", **options)
+
+
+def random_params(body, batch=(), seed=0) -> dict:
+    """Returns a value for every keyword that the body takes."""
+    rng = np.random.default_rng(seed)
+    sizes = {name: 3 * joints for name, joints in body.family.parts.items()}
+    sizes |= {name: len(hand.components) for name, hand in body.rig.hands.items() if hand.components is not None}
+    sizes |= {"betas": body.num_betas, "transl": 3, "expression": body.num_expressions}
+    return {name: rng.normal(0, 0.5, (*batch, size)).astype(np.float32) for name, size in sizes.items() if size}
 
 
 def _vertex_order(template, superset, rng):
