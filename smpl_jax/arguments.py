@@ -48,7 +48,7 @@ def joined_poses(rig: Rig, poses: Mapping[str, ArrayLike | None], form: Rotation
     for name, count in family.parts.items():
         hand = rig.hands.get(name) if form == "rotvec" else None
         if name not in given:
-            parts[name] = as_floats(rig, np.broadcast_to(identity, (count, *identity.shape)))
+            parts[name] = jnp.asarray(np.broadcast_to(identity, (count, *identity.shape)), rig.basis.dtype)
         elif hand is not None and hand.components is not None:
             parts[name] = _from_pca(given[name], hand.components, name)
         else:
@@ -104,12 +104,13 @@ def broadcast(arrays: Mapping[str, tuple[Array, int]]) -> list[Array]:
 
 
 def as_floats(rig: Rig, values: ArrayLike) -> Array:
-    """Converts to the rig's precision."""
-    return jnp.asarray(values, rig.basis.dtype)
+    """Converts to the rig's precision, unless the values have more."""
+    array = jnp.asarray(values)
+    return array.astype(jnp.promote_types(array.dtype, rig.basis.dtype))
 
 
 def _padded(rig: Rig, values: ArrayLike | None, name: str, count: int, option: str) -> Array:
-    array = as_floats(rig, np.zeros(count) if values is None else values)
+    array = as_floats(rig, np.zeros(count, rig.basis.dtype) if values is None else values)
     if array.ndim == 0 or array.shape[-1] > count:
         fix = f"Load it with a larger {option}, or pass fewer." if count else "Leave it out."
         raise InputError(f"{name} has shape {array.shape}, but this {rig.family.name} body takes {count}. {fix}")

@@ -5,7 +5,6 @@ import functools
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jaxtyping import ArrayLike, Float
 
@@ -116,9 +115,10 @@ def _pose(
     inputs = {
         "pose": (arguments.checked(rig, rotations, (len(rig.parents), 3, 3), "rotations"), 3),
         "betas": (arguments.shape_features(rig, betas, expression), 1),
-        "transl": (arguments.checked(rig, np.zeros(3) if transl is None else transl, (3,), "transl"), 1),
+        "transl": (arguments.checked(rig, jnp.zeros(3, int) if transl is None else transl, (3,), "transl"), 1),
     }
-    return skin(rig, *arguments.broadcast(inputs))
+    arrays = arguments.broadcast(inputs)
+    return skin(rig, *(array.astype(jnp.result_type(*arrays)) for array in arrays))
 
 
 @jax.jit

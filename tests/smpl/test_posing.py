@@ -83,6 +83,12 @@ def test_gradients_match_finite_differences_at_singular_angles(tmp_path):
         check_grads(lambda params: body(**params), (params,), 1, eps=1e-6, atol=1e-6, rtol=1e-6)
 
 
+def test_a_float32_body_takes_the_precision_of_its_inputs(body):
+    with jax.enable_x64():
+        dtypes = [body(betas=np.ones(2, dtype)).vertices.dtype for dtype in (np.float16, int, np.float64)]
+    assert dtypes == [np.float32, np.float32, np.float64]
+
+
 def test_a_nan_spoils_only_its_own_row(body):
     params = random_params(body, (3,))
     params["body_pose"][1, 0] = np.nan
