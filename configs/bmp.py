@@ -64,7 +64,7 @@ def small(config: ConfigDict) -> None:
     config.loss.max_cells = 16
     config.optimiser.learning_rate = 2e-3
     config.backbone_rate = 3e-4
-    config.train.update(steps=4000, batch_size=8, checkpoint_every=500)
+    config.train.update(steps=3000, batch_size=8, checkpoint_every=500)
     config.decode.update(min_probability=0.2, min_confidence=0.1)
 
 
@@ -89,6 +89,7 @@ def _for_short_runs(config: ConfigDict) -> None:
     config.loss.weights.update(pose=4.0, vertices=0.0, keypoints_3d=8.0, keypoints_2d=12.0, depth=0.01)
     config.optimiser.update(name="muon", warmup_steps=30, warmup_from=0.1, decay_share=0.7)
     config.optimiser.update(weight_decay=0.01, max_gradient_norm=5.0)
+    config.decode.max_similarity = 0.5  # at the paper's 0.3, a large person suppresses small ones behind them
 
 
 VARIANTS = {variant.__name__: variant for variant in (demo, small, overfit, paper)}

@@ -45,6 +45,9 @@ def _prepare_process() -> None:
     import jax
     import platformdirs
 
+    from hmr_core.nn.allocator import keep_freed_memory
+
+    keep_freed_memory()
     logging.basicConfig(format="%(message)s", level=logging.WARNING)
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:

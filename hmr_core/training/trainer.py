@@ -46,10 +46,10 @@ def train(
     with open_run(workdir, task.provenance) as run, contextlib.ExitStack() as stack:
         state, groups = _starting_state(task, run, config.seed, replicated)
         steps = range(run.step + 1, config.steps + 1)
+        run.write_config()
         if not steps:
             run.export(state)
             return run.step
-        run.write_config()
         logs = stack.enter_context(contextlib.closing(Logs(workdir, run.step)))
         loader = stack.enter_context(contextlib.closing(batches(task, config, steps)))
         take_step = build_step(task, groups, config.seed, replicated)

@@ -7,14 +7,15 @@ import jax
 import numpy as np
 import pytest
 
+import bmp_jax
 from bmp_jax import authors
-from bmp_jax.network import Network, infer, prepare
+from bmp_jax.network import Network
 from hmr_core.nn import convolution
 from smpl_jax.errors import InputError
 
 torch = pytest.importorskip("torch")
 
-EXTRA_REGRESSOR = np.random.default_rng(0).random((9, 6890), np.float32)
+EXTRA_REGRESSOR = np.random.default_rng(0).multinomial(8, np.full(6890, 1 / 6890), 9).astype(np.float32) / 8
 
 
 @pytest.fixture(scope="module")
@@ -68,9 +69,17 @@ def assert_maps_match(maps, expected):
         np.testing.assert_allclose(mesh[0], expected[f"mesh_p{level}"], atol=5e-4, rtol=0)
 
 
-def test_the_tuned_path_matches_the_authors(imported, image, expected):
-    config, variables, _ = imported
-    assert_maps_match(jax.jit(functools.partial(infer, config))(prepare(config, variables), image), expected)
+def test_the_tuned_path_matches_the_authors_and_needs_no_body(checkpoint, image, expected):
+    bmp = bmp_jax.load(checkpoint)
+    assert_maps_match(bmp.maps(image), expected)
+    with pytest.raises(InputError, match="trained with SMPL"):
+        bmp(np.zeros((64, 64, 3), np.uint8))
+
+
+def test_meshes_from_an_import_need_smpl(checkpoint, stand_in_file):
+    with pytest.raises(InputError, match="Body mismatch"):
+        bmp_jax.load(checkpoint, "open")
+    assert "superset" in bmp_jax.load(checkpoint, stand_in_file).body.supplied_regressors
 
 
 def test_the_plain_path_matches_the_authors(imported, image, expected, plain_convolutions):

@@ -1,0 +1,72 @@
+import dataclasses
+
+import h5py
+import jax
+import numpy as np
+import pytest
+
+from bmp_jax.config import BmpConfig
+from bmp_jax.task import BmpTask
+from hmr_cli.config_files import read_config
+from hmr_core.bodies import BodyConfig, mean_parameters
+from hmr_core.settings import from_dict
+from smpl_jax import InputError
+
+
+def variant(name, **overrides):
+    return from_dict(BmpConfig, read_config(f"bmp:{name}", [f"--config.{k}={v}" for k, v in overrides.items()]))
+
+
+def test_the_paper_variant_has_the_papers_size_and_recipe(stand_in_file):
+    config = variant("paper")
+    assert dataclasses.astuple(config.loss.weights) == (1, 1, 1, 4, 4, 0.01, 1, 1)
+    assert (config.optimiser.name, config.optimiser.learning_rate, config.model.canvas) == ("radam", 1e-4, (832, 512))
+    names = ("SMPL_NEUTRAL.pkl", "J_regressor_extra.npy", "J_regressor_h36m.npy", "smpl_mean_params.npz")
+    body = BodyConfig(*(str(stand_in_file.with_name(name)) for name in names), licensed=True)
+    task = BmpTask(dataclasses.replace(config, body=body))
+
+    key = jax.random.key(0)
+    variables = jax.eval_shape(task.init, key)
+    sizes = np.array([array.size for array in jax.tree.leaves(variables["params"])])
+    assert sizes.sum() == 35_164_639 + 257  # the released network, and the depth channel
+    assert sizes[~np.array(jax.tree.leaves(task.groups(variables["params"])["network"].members))].sum() == 225_344
+    batch = jax.tree.map(lambda field: field[None], task.example(0, 1, 0))
+    terms, _ = jax.eval_shape(task.loss, variables, task.constants, batch, key)
+    assert set(terms) == set(dataclasses.asdict(config.loss.weights))
+
+
+def test_the_paper_variant_lists_all_that_is_missing_and_never_takes_the_open_body(open_body, stand_in_file, tmp_path):
+    with pytest.raises(InputError, match=r"(?s)SMPL_NEUTRAL.*J_regressor_extra.*J_regressor_h36m.*mean_params"):
+        BmpTask(variant("paper", **{"body.model": tmp_path / "SMPL_NEUTRAL.pkl", "body.mean_params": ""}))
+    open_body.save(tmp_path / "renamed.npz")
+    others = (str(stand_in_file.with_name(name)) for name in ("J_regressor_extra.npy", "J_regressor_h36m.npy"))
+    body = BodyConfig(str(tmp_path / "renamed.npz"), *others, str(stand_in_file), licensed=True)
+    with pytest.raises(InputError, match="open body"):
+        BmpTask(BmpConfig(body=body))
+
+
+def test_both_layouts_of_mean_parameters_give_the_same_means(tmp_path):
+    pose, shape = np.zeros((24, 3)), np.arange(10.0)
+    pose[4] = (np.pi / 2, 0, 0)
+    sixd = np.tile([1.0, 0, 0, 1, 0, 0], (24, 1))
+    sixd[4] = (1, 0, 0, 0, 0, 1)
+    with h5py.File(tmp_path / "hmr.h5", "w") as file:
+        file.update(pose=pose.ravel(), shape=shape)
+    np.savez(tmp_path / "spin.npz", pose=sixd.ravel(), shape=shape)
+    for name in ("hmr.h5", "spin.npz"):
+        read_pose, read_shape = mean_parameters(BodyConfig(mean_params=str(tmp_path / name)))
+        np.testing.assert_allclose(read_pose, sixd, atol=1e-6)
+        np.testing.assert_array_equal(read_shape, shape)
+
+
+def test_the_backbone_can_have_its_own_rate():
+    task = BmpTask(variant("small"))
+    params = jax.eval_shape(task.init, jax.random.key(0))["params"]
+    network, backbone = (group.members for group in task.groups(params).values())
+    assert not any(jax.tree.leaves([network["backbone"], backbone["head"], backbone["backbone"]["layer2_1"]]))
+    assert all(jax.tree.leaves([network["head"], network["pyramid"], backbone["backbone"]["layer3_0"]]))
+
+
+def test_a_config_file_with_an_unknown_key_is_refused():
+    with pytest.raises(InputError, match=r"model\.network\.gridz: there is no such key"):
+        from_dict(BmpConfig, {"model": {"network": {"gridz": [8]}}})
