@@ -13,17 +13,17 @@ from scipy.spatial.transform import Rotation
 
 from smpl_jax.errors import MissingFileError
 from smpl_jax.motion.bvh import parse_bvh, retarget
+from smpl_jax.skeletons import SMPL
 
 Split = Literal["train", "held_out"]
 
-# Climbing, sitting, chores, walking, running, dance and martial arts. Subject numbers that may be one performer
-# ("05" and "49"; "10" and "11") stay on one side.
+# Climbing, sitting, chores, walking, running, dance and martial arts. Subject numbers that are likely to be one
+# performer ("05" and "49"; "10" and "11"; "16" and "17") stay on one side.
 HELD_OUT_SUBJECTS = frozenset({"01", "02", "03", "07", "08", "09", "indian", "135"})
 _MISCALIBRATED_SUBJECT = "94"  # Its first frame does not match its skeleton, so the forearms twist instead of bending.
 
 _LOCOMOTION = re.compile(r"walk|run|jog|turn", re.IGNORECASE)
 _LOCOMOTION_SHARE = 0.25
-_MIRRORED_JOINTS = [0, 2, 1, 3, 5, 4, 6, 8, 7, 9, 11, 10, 12, 14, 13, 15, 17, 16, 19, 18, 21, 20, 23, 22]
 # Marker noise throws these joints about, so their angles saturate smoothly at a limit, in degrees.
 _ANGLE_LIMITS = {7: 60, 8: 60, 10: 15, 11: 15, 20: 55, 21: 55}
 
@@ -84,19 +84,23 @@ def read_collection(folder: str | Path, split: Split) -> PoseSet:
 
 def cleaned(rotations: Float[np.ndarray, "frames 24 3 3"]) -> Float[np.ndarray, "frames 24 3"]:
     """Turns retargeted capture into rotation vectors with no heading, and with calm wrists, ankles and toes."""
-    rotvecs = Rotation.from_matrix(rotations.reshape(-1, 3, 3), assume_valid=True).as_rotvec().reshape(-1, 24, 3)
-    root = Rotation.from_rotvec(rotvecs[:, 0])
-    heading = Rotation.from_quat(root.as_quat() * [0, 1, 0, 1])
-    rotvecs[:, 0] = (heading.inv() * root).as_rotvec()
+    rotvecs = Rotation.from_matrix(rotations.reshape(-1, 3, 3)).as_rotvec().reshape(-1, 24, 3)
+    rotvecs[:, 0] = tilt(Rotation.from_rotvec(rotvecs[:, 0]))
     for joint, degrees in _ANGLE_LIMITS.items():
         relative = np.linalg.norm(rotvecs[:, joint], axis=-1, keepdims=True) / np.radians(degrees)
         rotvecs[:, joint] /= (1 + relative**4) ** 0.25
     return rotvecs.astype(np.float32)
 
 
+def tilt(root: Rotation) -> Float[np.ndarray, "frames 3"]:
+    """Returns what is left of root rotations once their turn about Y is undone."""
+    heading = Rotation.from_quat(root.as_quat() * [0, 1, 0, 1])
+    return (heading.inv() * root).as_rotvec()
+
+
 def mirrored(rotvecs: Float[np.ndarray, "frames 24 3"]) -> Float[np.ndarray, "frames 24 3"]:
     """Exchanges left and right."""
-    return rotvecs[:, _MIRRORED_JOINTS] * np.array([1, -1, -1], rotvecs.dtype)
+    return rotvecs[:, SMPL.mirror] * np.array([1, -1, -1], rotvecs.dtype)
 
 
 def _balanced(subjects: np.ndarray, locomotion: np.ndarray) -> np.ndarray:

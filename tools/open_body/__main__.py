@@ -6,10 +6,11 @@ from pathlib import Path
 import numpy as np
 
 from hmr_core.priors.mocap import mirrored, read_collection
+from smpl_jax.skeletons import COCO
 from tools.open_body.correctives import fit_posedirs
 from tools.open_body.decimation import decimate
 from tools.open_body.population import Population, draw_population
-from tools.open_body.regressors import MIRRORED_COCO, fit_regressor, superset_regressor
+from tools.open_body.regressors import fit_regressor, superset_regressor
 from tools.open_body.skinning import MIRRORED_JOINTS, PARENTS, matrices, skin
 
 OUTPUT = Path(__file__).parents[2] / "smpl_jax" / "assets" / "open_body.npz"
@@ -39,7 +40,7 @@ def build(population: Population, rotvecs: np.ndarray) -> dict[str, np.ndarray]:
     vertices = np.concatenate([mean_vertices[None], population.vertices[:400], posed[0]])
     joints = np.concatenate([mean_joints[None], population.joints[:400], posed[1]])
     joint_regressor = fit_regressor(vertices[:, kept], joints, mirror, MIRRORED_JOINTS)
-    coco = fit_regressor(vertices[:, kept], population.coco_regressor @ vertices, mirror, MIRRORED_COCO)
+    coco = fit_regressor(vertices[:, kept], population.coco_regressor @ vertices, mirror, COCO.mirror)
 
     both_sides = matrices(np.concatenate([rotvecs, mirrored(rotvecs)]))
     arrays = {

@@ -12,6 +12,7 @@ from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
+from smpl_jax.skeletons import COCO
 from tools.open_body.skinning import MIRRORED_JOINTS, PARENTS, REFLECTION, skin
 
 # For SMPL's central and left joints: the bones between whose heads it lies, and the bones whose skin it takes.
@@ -33,11 +34,6 @@ BONES = {
     22: ("finger3-1.L", "finger[2-5]-?.L"),
 }
 VARIED_DETAILS = ("measure-*", "torso-scale-*", "torso-vshape-*", "hip-scale-*", "stomach-pregnant-*")
-COCO_LABELS = ["nose"] + [
-    f"{side}_{part}"
-    for part in ("eye", "ear", "shoulder", "elbow", "wrist", "hip", "knee", "ankle")
-    for side in ("left", "right")
-]
 Y_UP_FROM_Z_UP = np.array([[1.0, 0, 0], [0, 0, 1], [0, -1, 0]])
 
 
@@ -73,7 +69,7 @@ def draw_population(count: int) -> Population:
     knuckles = heads.mean(axis=0)[[labels.index("finger2-1.L"), labels.index("finger5-1.L")]]
     vertices, joints = skin(_t_pose(joints.mean(axis=0), knuckles[0] - knuckles[1]), vertices, joints, weights)
     vertices, joints = vertices - joints[:, :1], joints - joints[:, :1]
-    coco = anny.KeypointsRegressor.coco(model, COCO_LABELS).regression_weights.numpy()[:, kept]
+    coco = anny.KeypointsRegressor.coco(model, list(COCO.joints)).regression_weights.numpy()[:, kept]
     return Population(
         vertices=(vertices + vertices[:, mirror] * REFLECTION) / 2,
         joints=(joints + joints[:, MIRRORED_JOINTS] * REFLECTION) / 2,

@@ -5,12 +5,11 @@ from scipy.optimize import nnls
 
 MAX_VERTICES = 16  # per row, and per side for a point on the midline
 MAX_DISTANCE = 0.2
-MIRRORED_COCO = [0, 2, 1, 4, 3, 6, 5, 8, 7, 10, 9, 12, 11, 14, 13, 16, 15]
 NECK, SPINE2 = 12, 6
 
 
 def fit_regressor(
-    vertices: np.ndarray, points: np.ndarray, mirror: np.ndarray, mirrored_points: list[int]
+    vertices: np.ndarray, points: np.ndarray, mirror: np.ndarray, mirrored_points: np.ndarray
 ) -> np.ndarray:
     """Fits non-negative rows that sum to one.
 

@@ -1,0 +1,257 @@
+"""The calls that fit a body. Each checks its arguments and then runs one jitted program."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Mapping
+from typing import Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.tree_util import Partial
+from jaxtyping import ArrayLike, Float, Int
+
+from smpl_jax.errors import InputError
+from smpl_jax.fitting import checks
+from smpl_jax.fitting.adam import Adam
+from smpl_jax.fitting.levenberg_marquardt import LevenbergMarquardt
+from smpl_jax.fitting.objectives import Observations
+from smpl_jax.fitting.results import Fit
+from smpl_jax.fitting.unknowns import Unknowns
+from smpl_jax.model import BodyModel
+from smpl_jax.posing import PointModel
+from smpl_jax.rig import Rig
+
+Solver = Literal["lm", "adam"] | LevenbergMarquardt | Adam
+
+_SOLVERS = {"lm": LevenbergMarquardt, "adam": Adam}
+_FEWEST_TARGETS = 3
+
+
+class _Points(NamedTuple):
+    """The points that have targets: those of a rig (None for the body's vertices), or some of them."""
+
+    rig: Rig | None
+    indices: Array | np.ndarray | None
+
+    def size(self, whole: Rig) -> int:
+        rig = self.rig or whole
+        if self.indices is not None:
+            return len(self.indices)
+        return rig.basis.shape[-1] if rig.pooling is None else len(rig.pooling)
+
+    def selected(self, whole: Rig) -> Rig:
+        rig, indices = self.rig or whole, self.indices
+        if indices is None:
+            return rig
+        if rig.pooling is not None:
+            return dataclasses.replace(rig, pooling=rig.pooling[indices])
+        return dataclasses.replace(rig, basis=rig.basis[..., indices], weights=rig.weights[:, indices])
+
+
+def fit_vertices(
+    body: BodyModel,
+    targets: Float[ArrayLike, "*batch points 3"],
+    *,
+    indices: Int[ArrayLike, " points"] | None = None,
+    weights: Float[ArrayLike, "*#batch #points"] = 1.0,
+    robust: bool = False,
+    sequence: bool = False,
+    smoothing: float = 0.0,
+    solver: Solver = "lm",
+) -> Fit:
+    """Fits a body to targets for its vertices, in metres.
+
+    Args:
+        body: The body to fit.
+        targets: A target that is not finite counts as missing.
+        indices: The vertices that have targets; all of them by default.
+        weights: Relative inverse variances. Zero marks a missing target.
+        robust: Whether to discount outliers.
+        sequence: Whether the last batch axis is time. Its frames then share one shape.
+        smoothing: For a sequence: one over the expected change per frame, in radians and metres. Try half the frame
+            rate. Zero leaves each frame's pose to itself.
+        solver: "lm" is Levenberg-Marquardt, and is differentiable. "adam" is the recipe of LMT. Pass a
+            `LevenbergMarquardt` or an `Adam` to change their settings.
+    """
+    points = _some(body, None, indices)
+    return _fit_3d(body, points, targets, weights, robust, _smoothing(sequence, smoothing), solver)
+
+
+def fit_joints(
+    body: BodyModel,
+    targets: Float[ArrayLike, "*batch points 3"],
+    *,
+    skeleton: str | None = None,
+    indices: Int[ArrayLike, " points"] | None = None,
+    weights: Float[ArrayLike, "*#batch #points"] = 1.0,
+    robust: bool = True,
+    sequence: bool = False,
+    smoothing: float = 0.0,
+    solver: Solver = "lm",
+) -> Fit:
+    """Fits a body to 3D joints, in metres. Arguments not described here are those of `fit_vertices`.
+
+    Args:
+        skeleton: A keypoint set of the body, such as "coco". By default the targets are the kinematic joints.
+        indices: The joints of that skeleton that have targets; all of them by default.
+    """
+    points = _some(body, _skeleton_rig(body, skeleton), indices)
+    return _fit_3d(body, points, targets, weights, robust, _smoothing(sequence, smoothing), solver)
+
+
+def fit_keypoints(
+    body: BodyModel,
+    targets: Float[ArrayLike, "*batch views points 2"],
+    project: Callable[[Float[Array, "points 3"]], Float[Array, "views points 2"]],
+    *,
+    near: Float[ArrayLike, "*#batch 3"],
+    skeleton: str | None = "coco",
+    indices: Int[ArrayLike, " points"] | None = None,
+    weights: Float[ArrayLike, "*#batch #views #points"] = 1.0,
+    robust: bool = True,
+    sequence: bool = False,
+    smoothing: float = 0.0,
+    solver: Solver = "lm",
+) -> Fit:
+    """Fits a body to 2D keypoints, in pixels. Arguments not described here are those of `fit_joints`.
+
+    Args:
+        project: Maps each world point to its pixel in every view, in JAX. Each new function is compiled anew, so
+            pass cameras that change as `jax.tree_util.Partial(function, cameras)`.
+        near: A point in front of every camera, within a few metres of the person, at which the search begins.
+    """
+    points = _some(body, _skeleton_rig(body, skeleton), indices)
+    targets, weights, near = (checks.as_array(values) for values in (targets, weights, near))
+    project = project if isinstance(project, Partial) else Partial(project)
+    pixels = _projected_shape(project, points.size(body.rig))
+    checks.check_shape(targets, pixels, "a pixel for each view of `project` and each joint")
+    checks.check_weights(weights, targets)
+    checks.check_broadcasts(near, (*targets.shape[:-3], 3), "near")
+    over_time = _smoothing(sequence, smoothing)
+    return _run(body.rig, points, targets, weights, project, near, over_time, _solver(solver), robust)
+
+
+def convert(source: BodyModel, params: Mapping[str, ArrayLike], target: BodyModel) -> Fit:
+    """Fits `target` to the `source` body posed by `params`. Call it outside `jit`, since it reads fingerprints.
+
+    Bodies of one topology are matched by their vertices; any others by the kinematic joints that both name.
+    """
+    posed = source(**params)  # type: ignore[arg-type]
+    if source.fingerprint.topology == target.fingerprint.topology and source.num_vertices == target.num_vertices:
+        return fit_vertices(target, posed.vertices)
+    slots = target.skeleton.slots_in(source.skeleton)
+    shared = np.flatnonzero(slots >= 0)
+    if len(shared) < _FEWEST_TARGETS:
+        raise InputError(f"{source.family.name} and {target.family.name} share no joints, so neither converts.")
+    return fit_joints(target, posed.joints[..., slots[shared], :], indices=shared, robust=False)
+
+
+def _some(body: BodyModel, rig: Rig | None, indices: ArrayLike | None) -> _Points:
+    if indices is None:
+        return _Points(rig, None)
+    available = _Points(rig, None).size(body.rig)
+    return _Points(rig, checks.checked_indices(indices, available, "vertex" if rig is None else "joint"))
+
+
+def _skeleton_rig(body: BodyModel, skeleton: str | None) -> Rig:
+    return _joints_rig(body.rig) if skeleton is None else body.keypoint_model(skeleton).rig
+
+
+@jax.jit
+def _joints_rig(rig: Rig) -> Rig:
+    """A kinematic joint is a point that follows its own bone alone, and has no pose correctives."""
+    basis = jnp.pad(rig.joint_basis, [(0, len(rig.basis) - len(rig.joint_basis)), (0, 0), (0, 0)])
+    return dataclasses.replace(rig, basis=basis, weights=jnp.eye(len(rig.parents), dtype=basis.dtype), pooling=None)
+
+
+def _projected_shape(project: Partial, points: int) -> tuple[int, ...]:
+    shape = jax.eval_shape(_apply, project, jax.ShapeDtypeStruct((points, 3), np.float32)).shape
+    if shape[1:] != (points, 2):
+        raise InputError(f"project turns ({points}, 3) points into {shape}. It must return (views, {points}, 2).")
+    return shape
+
+
+def _apply(project: Partial, points: Array) -> Array:
+    return project(points)
+
+
+def _smoothing(sequence: bool, smoothing: float) -> float | None:
+    if not sequence and (isinstance(smoothing, jax.core.Tracer) or smoothing):
+        raise InputError("smoothing needs sequence=True, with time as the last batch axis.")
+    return smoothing if sequence else None
+
+
+def _solver(solver: Solver) -> LevenbergMarquardt | Adam:
+    if isinstance(solver, LevenbergMarquardt | Adam):
+        return solver
+    if solver not in _SOLVERS:
+        raise InputError(f"solver={solver!r} is unknown. Choose one of: {', '.join(_SOLVERS)}.")
+    return _SOLVERS[solver]()
+
+
+def _fit_3d(
+    body: BodyModel,
+    points: _Points,
+    targets: ArrayLike,
+    weights: ArrayLike,
+    robust: bool,
+    smoothing: float | None,
+    solver: Solver,
+) -> Fit:
+    targets, weights = checks.as_array(targets), checks.as_array(weights)
+    checks.check_shape(targets, (points.size(body.rig), 3), "one for each point; name a subset with `indices`")
+    checks.check_weights(weights, targets)
+    checks.check_metres(targets, weights)
+    return _run(body.rig, points, targets, weights, None, None, smoothing, _solver(solver), robust)
+
+
+@functools.partial(jax.jit, static_argnames="robust")
+@jax.default_matmul_precision("highest")
+def _run(
+    whole: Rig,
+    points: _Points,
+    targets: Array,
+    weights: Array,
+    project: Partial | None,
+    near: Array | None,
+    smoothing: Array | None,
+    solver: LevenbergMarquardt | Adam,
+    robust: bool,
+) -> Fit:
+    """Fits sequences if there is a `smoothing`, and otherwise independent rows."""
+    dtype, unknowns = whole.basis.dtype, Unknowns(points.selected(whole))
+    targets, weights = targets.astype(dtype), jnp.broadcast_to(weights, targets.shape[:-1]).astype(dtype)
+    if project is None:
+        targets, weights = targets[..., None, :, :], weights[..., None, :]
+    batch = targets.shape[:-3]
+    if smoothing is not None and not (batch and batch[-1]):
+        raise InputError("sequence=True needs targets whose last batch axis is time, with at least one frame.")
+    rows = (math.prod(batch),) if smoothing is None else (math.prod(batch[:-1]), batch[-1])
+    if near is not None:
+        near = jnp.broadcast_to(near, (*batch, 3)).astype(dtype).reshape(*rows, 3)
+    targets, weights = (array.reshape(rows + array.shape[len(batch) :]) for array in (targets, weights))
+    observations = Observations.of(targets, weights, project, robust)
+
+    if smoothing is None:
+        estimate, converged = solver.solve(unknowns, observations, near)
+    else:
+        estimate, converged = jax.lax.map(
+            lambda row: solver.solve_sequence(
+                unknowns, observations.rows(row[0]), row[1], jnp.asarray(smoothing, dtype)
+            ),
+            ((observations.targets, observations.weights), near),
+        )
+
+    params = unknowns.params(estimate)
+    mesh = PointModel(whole)(**params)  # type: ignore[arg-type]
+    if points.rig is not None:
+        fitted = unknowns.points(estimate)
+    else:
+        fitted = mesh.vertices if points.indices is None else mesh.vertices[..., points.indices, :]
+    residual = observations.residual(observations.errors(fitted.mT))
+    converged &= jnp.isfinite(residual) & (jnp.sum(observations.weights > 0, axis=(-2, -1)) >= _FEWEST_TARGETS)
+    fit = Fit(params, mesh.vertices, mesh.joints, residual, converged)
+    return jax.tree.map(lambda array: array.reshape(batch + array.shape[len(rows) :]), fit)

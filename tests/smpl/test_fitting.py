@@ -1,0 +1,235 @@
+"""Tests share array shapes where they can, since each new shape is a compilation."""
+
+import jax
+import numpy as np
+import pytest
+from jax.tree_util import Partial
+from scipy.spatial.transform import Rotation
+
+import smpl_jax
+from hmr_core.data.poses import PosePrior
+from smpl_jax import families
+from smpl_jax.errors import InputError
+from smpl_jax.fitting import Adam, convert, fit_joints, fit_keypoints, fit_vertices
+from smpl_jax.fitting.jacobian import points_and_jacobian
+from smpl_jax.fitting.unknowns import Estimate, Unknowns
+from tests.bodies import load_seeded, random_params
+
+ROWS = 16
+INDICES = np.arange(0, 6890, 64)
+ONES = np.ones((ROWS, len(INDICES)), np.float32)
+CAMERAS = Rotation.from_euler("y", [[0], [90]], degrees=True).as_matrix()
+
+
+def people(rows=ROWS):
+    rng = np.random.default_rng(0)
+    return {
+        "betas": rng.normal(size=(rows, 10)),
+        "global_orient": Rotation.random(rows, rng).as_rotvec(),
+        "body_pose": np.stack([PosePrior.load("held_out").sample(rng)[1:] for _ in range(rows)]),
+        "transl": rng.uniform(-0.5, 0.5, (rows, 3)),
+    }
+
+
+def noisy(points, deviation=0.0135):
+    return np.asarray(points) + np.random.default_rng(1).normal(0, deviation, points.shape)
+
+
+def millimetres(found, true):
+    return 1000 * np.linalg.norm(found - true, axis=-1).mean(axis=-1)
+
+
+def project(cameras, points):
+    seen = points[None] @ cameras.mT + np.array([[[0, 0, 4.0]]])
+    return 1000 * seen[..., :2] / seen[..., 2:]
+
+
+def fit_points(body, targets, weights=ONES, **options):
+    return fit_vertices(body, np.float32(targets), indices=INDICES, weights=weights, **options)
+
+
+def test_exact_points_give_back_the_body_even_in_poses_that_the_prior_dislikes(either_body):
+    params = people()
+    params["body_pose"][:, [2, 5, 8, 12, 13, 19, 20]] += np.random.default_rng(0).uniform(-0.3, 0.3, (ROWS, 7, 3))
+    mesh = either_body(**params).vertices
+    fit = fit_points(either_body, mesh[:, INDICES])
+    assert fit.converged.all()
+    assert millimetres(fit.vertices, mesh).max() < 1
+    np.testing.assert_allclose(either_body(**fit.params).vertices, fit.vertices, atol=1e-5)
+
+
+def test_noise_is_halved_and_reported(either_body):
+    mesh = either_body(**people()).vertices
+    targets = noisy(mesh[:, INDICES])
+    fit = fit_points(either_body, targets)
+    assert millimetres(fit.vertices, mesh).mean() < 0.55 * millimetres(targets, mesh[:, INDICES]).mean()
+    np.testing.assert_allclose(1000 * fit.residual, millimetres(fit.vertices[:, INDICES], targets), rtol=1e-3)
+
+
+def test_bad_targets_spoil_only_their_own_row(open_body):
+    mesh = open_body(**people()).vertices
+    targets, weights = np.array(mesh[:, INDICES]), ONES.copy()
+    clean = fit_points(open_body, targets)
+    targets[0], weights[1], targets[2, ::5, 0], weights[3, 2:] = np.nan, 0, np.inf, 0
+    targets[4, ::5], weights[4, ::5] = 1e6, 0
+    fit = fit_points(open_body, targets, weights)
+    np.testing.assert_array_equal(fit.converged[:5], [False, False, True, False, True])
+    assert np.isnan(fit.residual[:2]).all()
+    assert np.isfinite(fit.vertices).all()
+    assert millimetres(fit.vertices, mesh)[np.array([2, 4])].max() < 1
+    np.testing.assert_array_equal(fit.vertices[5:], clean.vertices[5:])
+
+
+def test_weights_are_relative_and_pull_the_fit(open_body):
+    mesh = open_body(**people()).vertices
+    targets, weights = noisy(mesh[:, INDICES], 0.002), ONES.copy()
+    targets[:, ::2], weights[:, ::2] = noisy(mesh[:, INDICES], 0.04)[:, ::2], 1 / 400
+    plain, weighted, scaled = (fit_points(open_body, targets, w).vertices for w in (ONES, weights, 50 * weights))
+    assert millimetres(weighted, mesh).mean() < 0.3 * millimetres(plain, mesh).mean()
+    assert millimetres(weighted, scaled).max() < 0.1
+
+
+def test_joints_are_met_and_an_outlier_is_discounted(either_body):
+    joints = np.asarray(either_body(**people()).joints)
+    assert millimetres(fit_joints(either_body, joints).joints, joints).max() < 3
+    targets = joints.copy()
+    targets[:, 6] += 0.5
+    assert np.median(millimetres(fit_joints(either_body, targets).joints, joints)) < 3
+
+
+def test_keypoints_are_met_in_two_views_and_in_one(open_body):
+    keypoints = open_body.keypoints(open_body(**people()), "coco")
+    pixels = jax.vmap(project, (None, 0))(CAMERAS, keypoints)
+    both, first = (
+        fit_keypoints(open_body, pixels, Partial(project, CAMERAS), near=[0, 1, 1], weights=np.float32(weights))
+        for weights in ([[1], [1]], [[1], [0]])
+    )
+    assert millimetres(open_body.keypoints(open_body(**both.params), "coco"), keypoints).max() < 1
+    assert np.median(first.residual) < 5
+    assert np.median(millimetres(first.joints - first.joints[:, :1], both.joints - both.joints[:, :1])) < 120
+
+
+@pytest.fixture(scope="module")
+def turning_mesh(open_body):
+    """One person who changes pose slowly while turning through half a turn, where axis-angles jump."""
+    params, time = people(2), np.linspace(0, 1, ROWS)[:, None]
+    pose = params["body_pose"].reshape(2, 69)
+    return open_body(
+        betas=params["betas"][0],
+        global_orient=(3 + 0.3 * time) * [0, 1, 0],
+        body_pose=pose[0] + 0.2 * time * (pose[1] - pose[0]),
+        transl=0.1 * time * [1, 0, 0],
+    ).vertices
+
+
+def test_a_sequence_shares_its_shape_and_smoothing_bridges_a_gap(open_body, turning_mesh):
+    targets = noisy(turning_mesh[:, INDICES])
+    alone = fit_points(open_body, targets)
+    shared = fit_points(open_body, targets, sequence=True)
+    targets[7] = np.nan
+    smooth = fit_points(open_body, targets, sequence=True, smoothing=30.0)
+    assert not np.ptp(shared.params.betas, axis=0).any()
+    errors = [millimetres(fit.vertices, turning_mesh) for fit in (alone, shared, smooth)]
+    assert errors[0].mean() > errors[1].mean() > 1.3 * errors[2].mean()
+    assert errors[2][7] < 15
+    np.testing.assert_array_equal(smooth.converged, np.arange(ROWS) != 7)
+
+
+def test_adam_fits_and_keeps_a_bad_row_apart(open_body):
+    mesh = open_body(**people(4)).vertices
+    targets = noisy(mesh[:, INDICES])
+    targets[0] = np.nan
+    fit = fit_points(open_body, targets, 1.0, solver="adam")
+    assert millimetres(fit.vertices, mesh)[1:].max() < 20
+    np.testing.assert_array_equal(fit.converged, [False, True, True, True])
+
+
+def test_adam_fits_a_sequence_of_keypoints_with_its_wrists_held(open_body, turning_mesh):
+    truth = smpl_jax.BodyOutput(turning_mesh[:3], np.zeros((3, 24, 3)))
+    pixels = jax.vmap(project, (None, 0))(CAMERAS, open_body.keypoints(truth, "coco"))
+    options = {"sequence": True, "smoothing": 10.0, "solver": Adam(wrist_term="wrists")}
+    fit = fit_keypoints(open_body, pixels, Partial(project, CAMERAS), near=[0, 0, 0], **options)
+    assert fit.residual.max() < 5
+    assert not np.ptp(fit.params.betas, axis=0).any()
+    assert np.abs(fit.params.body_pose[:, 57:63]).max() < 0.05
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"robust": True, "sequence": True, "smoothing": 1.0}], ids=["rows", "sequence"]
+)
+def test_the_implicit_gradient_matches_finite_differences(options):
+    with jax.enable_x64():
+        body, rng = smpl_jax.load("open").subset(INDICES), np.random.default_rng(2)
+        targets = noisy(body(**people(1) | {"transl": np.eye(3) / 50}).vertices)
+        targets[0] = np.nan
+        probe, direction = rng.normal(size=(2, *targets.shape))
+
+        @jax.jit
+        @jax.value_and_grad
+        def score(targets, body):
+            return (fit_vertices(body, targets, **options).vertices * probe).sum()
+
+        gradient = score(targets, body)[1]
+        ahead, behind = (score(targets + step * direction, body)[0] for step in (1e-5, -1e-5))
+        np.testing.assert_allclose(np.sum(gradient * direction), (ahead - behind) / 2e-5, rtol=1e-3)
+        assert not gradient[0].any()
+
+
+@pytest.mark.parametrize("family", [families.SMPLX, families.MANO], ids=str)
+def test_the_analytic_jacobian_matches_autodiff(tmp_path, family):
+    unknowns = Unknowns(load_seeded(tmp_path, family).rig)
+    vector = np.random.default_rng(0).normal(0, 0.5, unknowns.size).astype(np.float32)
+    vector[unknowns.slices["global_orient"]] = 0
+    base = np.float32(Rotation.from_rotvec([1, 2, 0]).as_matrix())
+    _, jacobian = jax.jit(points_and_jacobian)(unknowns, Estimate(vector, base))
+    expected = jax.jit(jax.jacfwd(lambda vector: unknowns.points(Estimate(vector, base))))(vector)
+    np.testing.assert_allclose(jacobian, expected.T, atol=2e-5)
+
+
+def test_one_topology_converts_by_vertices_hands_included(tmp_path):
+    source, target = (load_seeded(tmp_path, families.MANO, num_pca_comps=count) for count in (4, 6))
+    params = {name: 0.5 * values for name, values in random_params(source).items()}
+    fit = convert(source, params, target)
+    assert millimetres(target(**fit.params).vertices, source(**params).vertices) < 0.5
+
+
+def test_other_bodies_convert_by_joints(open_body, stand_in_file):
+    fit = convert(open_body, people(2), smpl_jax.load(stand_in_file))
+    assert fit.converged.all()
+    assert millimetres(fit.joints, open_body(**people(2)).joints).max() < 5
+
+
+@pytest.mark.parametrize("solver", ["lm", "adam"])
+def test_leading_axes_are_kept_even_when_empty(open_body, solver):
+    fit = jax.eval_shape(lambda: fit_points(open_body, np.zeros((2, 0, len(INDICES), 3)), 1.0, solver=solver))
+    assert (fit.vertices.shape, fit.params.body_pose.shape, fit.residual.shape) == ((2, 0, 6890, 3), (2, 0, 69), (2, 0))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda targets: {"targets": 1000 * targets}, "metres"),
+        (lambda targets: {"targets": 100 * targets}, "metres"),
+        (lambda targets: {"targets": targets[:50]}, r"must end in \(108, 3\)"),
+        (lambda _: {"indices": INDICES + 100}, "0 to 6889"),
+        (lambda _: {"weights": np.ones(5)}, "weights has shape"),
+        (lambda _: {"weights": -1.0}, "negative"),
+        (lambda _: {"smoothing": 1.0}, "sequence=True"),
+        (lambda _: {"sequence": True}, "time"),
+        (lambda _: {"solver": "bfgs"}, "lm, adam"),
+    ],
+)
+def test_bad_arguments_are_refused_by_name(open_body, change, message):
+    targets = np.asarray(open_body.template)[INDICES]
+    with pytest.raises(InputError, match=message):
+        fit_vertices(open_body, **{"targets": targets, "indices": INDICES} | change(targets))
+
+
+def test_a_projection_without_a_view_axis_is_refused(open_body):
+    with pytest.raises(InputError, match="views"):
+        fit_keypoints(open_body, np.zeros((17, 2)), lambda points: points[:, :2], near=[0, 0, 0])
+
+
+def test_differentiating_adam_is_refused(open_body):
+    with pytest.raises(InputError, match="default solver"):
+        jax.grad(lambda t: fit_vertices(open_body, t, indices=INDICES, solver="adam").residual)(np.zeros((108, 3)))
