@@ -9,7 +9,7 @@ from smpl_jax.errors import InputError
 
 
 def starter(config: ConfigDict) -> None:
-    """The shipped decoder's recipe. About two minutes on two cores.
+    """The shipped decoder's recipe: about two and a half minutes of one core.
 
     python train.py --config configs/prior.py --workdir runs/prior --config.data=MOCAP_FOLDER
     """
