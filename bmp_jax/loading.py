@@ -10,7 +10,7 @@ import smpl_jax
 from bmp_jax.authors import import_checkpoint
 from bmp_jax.config import BmpConfig, ModelConfig
 from bmp_jax.predictor import Bmp
-from hmr_core.bodies import NUM_BETAS, body_for_weights
+from hmr_core.bodies import NUM_BETAS, body_for_weights, require_same_body
 from hmr_core.settings import from_dict
 from hmr_core.weights import Provenance, Weights, load_weights
 from smpl_jax import BodyModel, InputError, MissingFileError
@@ -51,12 +51,11 @@ def load(weights: str | os.PathLike[str] = STARTER, body: BodySource = None, *, 
         config = dataclasses.replace(config, decode=decode)
 
     def matching_body() -> BodyModel:
-        trained_with = stored.provenance.fingerprint
-        if trained_with is None:
+        if stored.provenance.fingerprint is None:
             found = _smpl_for_import(path, body, regressor)
         else:
             found = body if isinstance(body, BodyModel) else body_for_weights(config.body, body)
-            found.fingerprint.require(trained_with, ("shape_space",), f"the weights {path}")
+            require_same_body(found, stored.provenance, f"the network in {path}")
         if len(found.parents) != len(SMPL) or found.num_betas < NUM_BETAS:
             raise InputError(f"body must have SMPL's {len(SMPL)} joints and be loaded with num_betas={NUM_BETAS}.")
         return found

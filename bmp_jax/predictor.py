@@ -50,6 +50,8 @@ class Bmp:
 
         Without `camera`, a focal length is assumed. It is returned in `intrinsics`, and distances scale with it.
         """
+        if not isinstance(camera, Camera | None):
+            raise InputError("camera must be an hmr_core.Camera: Camera(K, size) or Camera.from_focal(focal, size).")
         return self.predict([Scene(SceneKey(""), (View.of(check_image(image), camera=camera),))])[0]
 
     def maps(self, inputs: Float[ArrayLike, "batch height width 3"]) -> tuple[network.Maps, network.Maps]:
@@ -84,11 +86,8 @@ class Bmp:
 
     def _detect(self, scene: Scene) -> tuple[Detections, Camera]:
         (view,), model = scene.views, self.config.model
-        if view.camera and view.camera.size != view.size:
-            raise InputError(
-                f"The camera is for images of {view.camera.size}, but {view.source or 'the image'} is {view.size} "
-                "(width, height). Give the intrinsics of the image as it is."
-            )
+        if view.camera:
+            view.camera.require_fit(view.size, view.source or "the image")
         camera, affine = view.camera or self.assumed_camera(view.size), letterbox(view.size, model.canvas)
         intrinsics = camera.warped(affine, model.canvas).intrinsics.astype(np.float32)
         canvas = affine.warp(view.load(), model.canvas)

@@ -14,7 +14,7 @@ from bmp_jax.meshes import mean_vector
 from bmp_jax.network import Network, trainable
 from bmp_jax.predictor import Bmp, normalise
 from bmp_jax.targets import Example, build_example
-from hmr_core.bodies import body_for_training, mean_parameters
+from hmr_core.bodies import body_for_training, mean_parameters, rest_keypoints
 from hmr_core.data.augment import jitter, recolour
 from hmr_core.data.labels import warp_intrinsics, warp_labels
 from hmr_core.data.sources import Mixture
@@ -37,7 +37,9 @@ class BmpTask:
         self._mean = mean_vector(config.model, *mean_parameters(config.body))
         self._scenes = Mixture(config.data, self._body)
         self._network = Network(config.model.network)
-        self.provenance = Provenance(dataclasses.asdict(config), self._body.fingerprint, self._scenes.seen)
+        self.provenance = Provenance(
+            dataclasses.asdict(config), self._body.fingerprint, self._scenes.seen, rest_keypoints(self._body)
+        )
         self.constants = self._body, self._body.keypoint_model("superset")
 
     def example(self, seed: int, step: int, slot: int) -> Example:

@@ -3,6 +3,7 @@
 import ast
 import difflib
 import runpy
+import traceback
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -26,12 +27,7 @@ def read_config(name: str, overrides: Sequence[str]) -> dict[str, Any]:
     file, colon, variant = name.rpartition(":")
     if not colon or variant.endswith(".py"):  # the colon of a Windows drive
         file, variant = name, ""
-    path = _find(file)
-    get_config = runpy.run_path(str(path)).get("get_config")
-    if not callable(get_config):
-        raise InputError(f"{path} defines no get_config(variant). See configs/bmp.py for an example.")
-    config = get_config(variant) if variant else get_config()
-    values = traverse_util.flatten_dict(config.to_dict(), sep=".")
+    values = traverse_util.flatten_dict(_run(_find(file), variant), sep=".")
     for key, text in _pairs(overrides):
         if key not in values:
             near = difflib.get_close_matches(key, values, n=1) or [k for k in values if k.endswith(f".{key}")]
@@ -39,6 +35,20 @@ def read_config(name: str, overrides: Sequence[str]) -> dict[str, Any]:
             raise InputError(f"The config has no key {key}. {hint}")
         values[key] = text if isinstance(values[key], str) else _literal(text, isinstance(values[key], tuple | list))
     return traverse_util.unflatten_dict(values, sep=".")
+
+
+def _run(path: Path, variant: str) -> dict[str, Any]:
+    try:
+        get_config = runpy.run_path(str(path)).get("get_config")
+        if not callable(get_config):
+            raise InputError(f"{path} defines no get_config(variant). See configs/bmp.py for an example.")
+        return (get_config(variant) if variant else get_config()).to_dict()
+    except InputError:
+        raise
+    except Exception as error:  # the file is the user's input, so its failures are their mistakes
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
+        message = " ".join(str(error.args[0] if isinstance(error, KeyError) else error).split())
+        raise InputError(f"{path}{f', line {lines[-1]}' if lines else ''}: {message}") from None
 
 
 def _find(file: str) -> Path:

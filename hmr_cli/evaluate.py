@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from hmr_cli.options import add_output_options, add_predictor_options, at_least, claim_output
+from hmr_cli.options import add_output_options, add_predictor_options, at_least, claim_results
 from hmr_cli.status import DONE
 
 _SCENES = 500
@@ -31,10 +31,8 @@ def run(args: argparse.Namespace) -> int:
     import bmp_jax
     from hmr_core.evaluation.benchmark import Benchmark, evaluate
     from hmr_core.evaluation.coco import CocoBenchmark
-    from hmr_core.evaluation.report import JSON_NAME, PAGE_NAME
+    from hmr_core.evaluation.report import PAGE_NAME
     from hmr_core.evaluation.synthetic import SyntheticBenchmark
-    from hmr_core.io import results
-    from hmr_core.io.photos import OVERLAYS
     from smpl_jax.errors import InputError
 
     for name, options in _OWN_OPTIONS.items():
@@ -51,7 +49,7 @@ def run(args: argparse.Namespace) -> int:
     else:
         level = args.level or bmp.config.benchmark_level
         benchmark = SyntheticBenchmark(body, level, args.scenes or _SCENES, args.seed or 0)
-    claim_output(args.out, (JSON_NAME, PAGE_NAME, results.FILE_NAME, OVERLAYS), args.overwrite)
+    claim_results(args)
     with tqdm(total=len(benchmark.scenes), unit="image", disable=None, leave=False) as bar:
         report = evaluate(bmp, benchmark, args.out, args.overlays, bar.update)
 

@@ -21,14 +21,12 @@ def add_predictor_options(parser: argparse.ArgumentParser) -> None:
 
 def add_output_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="the folder to write into")
-    parser.add_argument("--overwrite", action="store_true", help="replace earlier output in that folder")
+    parser.add_argument("--overwrite", action="store_true", help="delete earlier output in that folder")
 
 
-def claim_output(folder: Path, names: tuple[str, ...], overwrite: bool) -> None:
-    """Makes the output folder, refusing to write over earlier output unless asked to."""
-    from smpl_jax.errors import InputError
+def claim_results(args: argparse.Namespace) -> None:
+    """Readies `--out` for predictions. A report there goes too, as it would no longer describe them."""
+    from hmr_core.evaluation.report import JSON_NAME, PAGE_NAME
+    from hmr_core.io import outputs, photos, results
 
-    earlier = [name for name in names if (folder / name).exists()]
-    if earlier and not overwrite:
-        raise InputError(f"{folder} already holds {earlier[0]}. Choose another --out, or add --overwrite.")
-    folder.mkdir(parents=True, exist_ok=True)
+    outputs.claim(args.out, (results.FILE_NAME, JSON_NAME, PAGE_NAME), photos.OVERLAYS, args.overwrite)

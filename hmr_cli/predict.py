@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from hmr_cli.options import add_output_options, add_predictor_options, claim_output
+from hmr_cli.options import add_output_options, add_predictor_options, claim_results
 from hmr_cli.status import DONE, MISTAKE, complain
 
 
@@ -30,7 +30,7 @@ def run(args: argparse.Namespace) -> int:
         check_focal(args.focal, photos.values())
     bmp = bmp_jax.load(args.weights, args.body, threshold=args.threshold)
     writer = results.ResultsWriter(bmp)
-    claim_output(args.out, (results.FILE_NAME, OVERLAYS), args.overwrite)
+    claim_results(args)
 
     found = run_predictor(
         bmp,

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from hmr_cli.options import add_output_options, at_least, claim_output
+from hmr_cli.options import add_output_options, at_least
 from hmr_cli.status import DONE
 
 
@@ -25,6 +25,7 @@ def run(args: argparse.Namespace) -> int:
 
     import smpl_jax
     from hmr_core.data.synthetic import SyntheticScenes, export
+    from hmr_core.io import outputs
 
     scenes = SyntheticScenes(
         smpl_jax.load(args.body),
@@ -35,7 +36,7 @@ def run(args: argparse.Namespace) -> int:
         views=args.views,
         backgrounds=args.backgrounds,
     )
-    claim_output(args.out, export.NAMES, args.overwrite)
+    outputs.claim(args.out, [export.LABELS], export.IMAGES, args.overwrite)
     with tqdm(total=len(scenes), unit="scene", disable=None, leave=False) as bar:
         export.write_scenes(scenes, args.out, bar.update)
     print(f"Scenes written: {len(scenes)}. They are in {args.out}.")

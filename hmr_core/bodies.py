@@ -10,12 +10,14 @@ from jaxtyping import Float
 
 import smpl_jax
 from hmr_core.data.poses import PosePrior
+from hmr_core.weights import Provenance
 from smpl_jax import BodyModel
 from smpl_jax.errors import InputError, MissingFileError
 from smpl_jax.rotations import matrix_from_rotvec, sixd_from_matrix
 
 OPEN = "open"
 NUM_BETAS = 10
+_SAME_POINT = 1e-4  # metres
 
 _WHERE_TO_GET = {
     "model": "the neutral SMPL model, from https://smplify.is.tue.mpg.de after registering",
@@ -62,22 +64,43 @@ def body_for_training(config: BodyConfig) -> BodyModel:
 def body_for_weights(config: BodyConfig, model: str | os.PathLike[str] | None) -> BodyModel:
     """Loads the body that a run was trained with, from `model` if its files have moved.
 
-    The regressors are then sought beside it, under their old names, before they are sought where they were.
+    Regressors that are no longer where they were are sought beside it, under their old names.
     """
     model = str(model or config.model)
     if model != OPEN and not Path(model).exists():
         raise MissingFileError(f"The body file {model} is missing. Name it with --body FILE, or body= in Python.")
-    body = _load(model, "", "")
-    if body.fingerprint.is_open or not (config.extra_regressor or config.h36m_regressor):
-        return body
 
     def locate(name: str) -> str:
-        beside = Path(model).with_name(Path(name).name) if name else None
-        if beside and not beside.is_file() and not Path(name).is_file():
-            raise MissingFileError(f"These weights were trained with the regressor {name}. Put it at {beside}.")
-        return str(beside) if beside and beside.is_file() else name
+        if model == OPEN or not name:
+            return ""
+        beside = Path(model).with_name(Path(name).name)
+        for path in (Path(name), beside):
+            if path.is_file():
+                return str(path)
+        raise MissingFileError(f"These weights were trained with the regressor {name}. Put it at {beside}.")
 
     return _load(model, locate(config.extra_regressor), locate(config.h36m_regressor))
+
+
+def rest_keypoints(body: BodyModel) -> list[list[float]]:
+    """Returns where the regressors that training and scoring use put their points on the unposed mean body."""
+    rest = body()
+    return np.concatenate([body.keypoints(rest, name) for name in ("superset", "h36m")], dtype=float).round(5).tolist()
+
+
+def require_same_body(body: BodyModel, provenance: Provenance, what: str) -> None:
+    """Refuses a body, or regressors, other than those that some weights were trained with."""
+    if provenance.fingerprint:
+        body.fingerprint.require(provenance.fingerprint, ("shape_space",), what)
+    if (
+        provenance.keypoints
+        and not body.fingerprint.is_open
+        and not np.allclose(rest_keypoints(body), provenance.keypoints, rtol=0, atol=_SAME_POINT)
+    ):
+        raise InputError(
+            f"Regressor mismatch for {what}: this body's keypoints are not the ones it was trained with. Load the "
+            "body with the extra_regressor and h36m_regressor of its config, or name the body's file instead."
+        )
 
 
 def _load(model: str, extra: str, h36m: str) -> BodyModel:

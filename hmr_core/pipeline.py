@@ -2,12 +2,13 @@
 
 import dataclasses
 import itertools
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import TypeVar
 
 from hmr_core.geometry.affine import Image
-from hmr_core.io.images import SUFFIXES, write_image
+from hmr_core.io.images import is_image, write_image
 from hmr_core.prefetch import prefetch
 from hmr_core.render.overlay import draw_people
 from hmr_core.scene import People, Predictor, Scene
@@ -60,7 +61,10 @@ def run_predictor(
             return found
         view = found.scene.views[0]
         overlay = draw_people(view.load(), found.people, faces)
-        write_image(overlays / _overlay_name(view.source), overlay)
+        try:
+            write_image(overlays / _overlay_name(view.source), overlay)
+        except (OSError, ValueError) as error:  # the people found matter more than their picture
+            warnings.warn(f"The overlay of {view.source} cannot be written: {error}", stacklevel=1)
         return dataclasses.replace(found, overlay=overlay)
 
     predictions = map(predict, prefetch(load, items))
@@ -71,4 +75,4 @@ def run_predictor(
 def _overlay_name(source: str) -> Path:
     # A dataset's file names are not ours, and must not lead out of the folder.
     name = Path(*(part for part in PurePosixPath(source.replace("\\", "/")).parts if part not in ("/", "..")))
-    return name if name.suffix.lower() in SUFFIXES else name.with_name(f"{name.name}.jpg")
+    return name if is_image(name) else name.with_name(f"{name.name}.jpg")

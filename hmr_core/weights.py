@@ -29,16 +29,18 @@ class Provenance:
         config: The resolved config; its `method` names the package that can run the weights.
         fingerprint: Of the body that they were trained with.
         seen: The datasets trained on, each with its subjects where it names them.
+        keypoints: Where that body's regressors put its keypoints at rest, which tells regressors apart.
     """
 
     config: dict[str, Any]
     fingerprint: Fingerprint | None
     seen: dict[str, list[str]]
+    keypoints: list[list[float]] | None = None
 
     @classmethod
     def from_json(cls, record: dict[str, Any]) -> "Provenance":
         fingerprint = record["fingerprint"] and Fingerprint(**record["fingerprint"])
-        return cls(record["config"], fingerprint, record["seen"])
+        return cls(record["config"], fingerprint, record["seen"], record.get("keypoints"))
 
 
 @dataclasses.dataclass(frozen=True)

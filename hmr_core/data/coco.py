@@ -18,8 +18,10 @@ from smpl_jax.skeletons import COCO
 
 MAX_BYTES = 2 * 1024**3
 _AREA_OF_BOX = 0.53  # the mean share of a box that COCO's masks fill
+_NORMALISED_BELOW = 2
 
 _Number = pydantic.FiniteFloat
+_Size = Annotated[_Number, pydantic.Field(ge=0)]
 
 
 def _as_triples(values: list[float]) -> np.ndarray:
@@ -40,11 +42,23 @@ class _Photo:
 @dataclasses.dataclass(frozen=True, slots=True)
 class _Annotation:
     image_id: int | str
-    bbox: tuple[_Number, _Number, _Number, _Number]
+    bbox: tuple[_Number, _Number, _Size, _Size]
     keypoints: Annotated[list[_Number], pydantic.AfterValidator(_as_triples)] | None = None
-    area: _Number | None = None
+    area: _Size | None = None
     iscrowd: bool = False
-    category_id: int | str = 1
+    category_id: int | str | None = None
+
+    def as_sighting(self, order: int) -> Sighting:
+        left, top, width, height = self.bbox
+        box = np.array([left, top, left + width, top + height])
+        triples = np.reshape([] if self.keypoints is None else self.keypoints, (-1, 3))
+        points, flags = triples[:, :2], triples[:, 2]
+        if flags.any() and not width * height:  # some labelling tools write no box and no area
+            box = np.concatenate([points[flags > 0].min(0), points[flags > 0].max(0)])
+        area = self.area or _AREA_OF_BOX * float((box[2:] - box[:2]).prod())
+        if not flags.any():
+            return Sighting(box, area, order=order)
+        return Sighting(box, area, Keypoints(COCO, points, flags > 0), flags == 2, order)
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -58,7 +72,7 @@ class _Category:
 class _File:
     images: list[_Photo]
     annotations: list[_Annotation]
-    categories: tuple[_Category, ...] = (_Category(1),)
+    categories: tuple[_Category, ...] = ()
 
 
 class CocoScenes:
@@ -73,12 +87,10 @@ class CocoScenes:
         self.name = path.name
         self._path, self._folder = path, images or path.parent
         file = _parse(path)
-        person = _person_category(path, file.categories)
         self._photos = sorted(file.images, key=lambda photo: (isinstance(photo.id, str), photo.id))
         self._annotations = collections.defaultdict(list)
-        for annotation in file.annotations:
-            if str(annotation.category_id) == str(person):
-                self._annotations[str(annotation.image_id)].append(annotation)
+        for annotation in _people(path, file):
+            self._annotations[str(annotation.image_id)].append(annotation)
         self._check()
 
     def __len__(self) -> int:
@@ -88,12 +100,7 @@ class CocoScenes:
         photo = self._photos[index]
         people, crowds = [], []
         for order, annotation in enumerate(self._annotations.get(str(photo.id), ())):
-            left, top, width, height = annotation.bbox
-            box = np.array([left, top, left + width, top + height])
-            triples = np.reshape([] if annotation.keypoints is None else annotation.keypoints, (-1, 3))
-            area = _AREA_OF_BOX * width * height if annotation.area is None else annotation.area
-            keypoints = Keypoints(COCO, triples[:, :2], triples[:, 2] > 0) if triples[:, 2].any() else None
-            sighting = Sighting(box, area, keypoints, triples[:, 2] == 2 if keypoints else None, order)
+            sighting = annotation.as_sighting(order)
             if annotation.iscrowd:
                 crowds.append(sighting)
             else:
@@ -148,11 +155,32 @@ def _parse(path: Path) -> _File:
         raise InputError(f"{path} is not in COCO's keypoint format: {explain(error)}") from None
 
 
-def _person_category(path: Path, categories: tuple[_Category, ...]) -> int | str:
-    people = [category for category in categories if len(categories) == 1 or category.name.strip().lower() == "person"]
-    if len(people) != 1:
-        raise InputError(f"{path} must have exactly one category named person; it has {len(people)}.")
-    names = tuple(name.strip().lower().replace(" ", "_").replace("-", "_") for name in people[0].keypoints)
+def _people(path: Path, file: _File) -> list[_Annotation]:
+    """Returns the annotations of people, refusing a file in which they would be lost or misread."""
+    used = {str(annotation.category_id) for annotation in file.annotations if annotation.category_id is not None}
+    categories = file.categories or tuple(map(_Category, used or {"1"}))
+    if unknown := used - {str(category.id) for category in categories}:
+        raise InputError(f"{path}: annotations have the category_id {min(unknown)}, which is not in categories.")
+    named = [category for category in categories if category.name.strip().lower() == "person"]
+    chosen = named or [category for category in categories if category.keypoints]
+    if len(chosen) != 1:
+        raise InputError(
+            f"{path}: it is not clear which category is people. Name exactly one of its categories person."
+        )
+    names = tuple(name.strip().lower().replace(" ", "_").replace("-", "_") for name in chosen[0].keypoints)
     if names and names != COCO.joints:
         raise InputError(f"{path} names other keypoints than COCO's 17. Their order must be: {', '.join(COCO.joints)}.")
-    return people[0].id
+
+    people = [each for each in file.annotations if str(each.category_id) in (str(chosen[0].id), "None")]
+    if not people:
+        raise InputError(f"{path} labels nobody: no annotation has the category_id {chosen[0].id}.")
+    sizes = (max(each.bbox[2:]) for each in people)
+    reaches = (
+        np.reshape(each.keypoints, (-1, 3))[:, :2].max(initial=0) for each in people if each.keypoints is not None
+    )
+    for field, values in (("bbox", sizes), ("keypoints", reaches)):
+        if 0 < max(values, default=0) < _NORMALISED_BELOW:
+            raise InputError(
+                f"{path}: every {field} value is under {_NORMALISED_BELOW}. Give pixels, not shares of the image."
+            )
+    return people

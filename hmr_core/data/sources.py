@@ -32,6 +32,10 @@ class CocoSource:
     annotations: str = ""
     images: str = ""
 
+    def __post_init__(self) -> None:
+        if self.images and not self.annotations:
+            raise ValueError("images is set, but annotations does not name their JSON file")
+
 
 @dataclasses.dataclass(frozen=True)
 class DataConfig:

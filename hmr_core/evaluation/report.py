@@ -82,7 +82,8 @@ class Report:
     def write(self, folder: Path) -> None:
         record = {
             "format_version": FORMAT_VERSION,
-            "metrics": self.metrics,
+            "metrics": {name: value for name, value in self.metrics.items() if value is not None},
+            "undefined": [name for name, value in self.metrics.items() if value is None],
             "protocol": self.protocol,
             "model": self.model,
         }

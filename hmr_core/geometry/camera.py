@@ -49,18 +49,25 @@ class Camera:
             if value.shape != shape or not np.isfinite(value).all():
                 raise InputError(f"A camera's {name} must be finite and of shape {shape}; got {value.tolist()}.")
             object.__setattr__(self, name, value)
+        if not np.allclose(self.intrinsics[2], (0, 0, 1)):
+            raise InputError(f"The last row of intrinsics must be 0, 0, 1, not {self.intrinsics[2]}. Is it transposed?")
         object.__setattr__(self, "size", tuple(self.size))
 
     @classmethod
     def from_focal(cls, focal: float, size: Size) -> Camera:
         """Returns a camera at the origin with square pixels, looking through the image's centre."""
-        low, high = (share * max(size) for share in _PLAUSIBLE_FOCAL)
-        if not low <= focal <= high:
-            raise InputError(
-                f"A focal length of {focal:g} px is implausible for a {size[0]}x{size[1]} image (expected {low:.0f} to "
-                f"{high:.0f}). Give it in pixels: millimetres x image width / sensor width."
-            )
+        _check_focal(focal, size)
         return cls(np.array([[focal, 0, (size[0] - 1) / 2], [0, focal, (size[1] - 1) / 2], [0, 0, 1]]), size)
+
+    def require_fit(self, size: Size, what: str) -> None:
+        """Refuses intrinsics that cannot belong to an image of this size."""
+        if self.size != size:
+            raise InputError(
+                f"The camera is for images of {self.size}, but {what} is {size} (width, height). "
+                "Give the intrinsics of the image as it is."
+            )
+        for focal in self.intrinsics.diagonal()[:2]:
+            _check_focal(focal, size)
 
     def looking_at(self, target: Float[np.ndarray, " 3"], *, position: Float[np.ndarray, " 3"]) -> Camera:
         """Moves the camera and aims it, level, in a world whose y axis points up."""
@@ -89,3 +96,12 @@ class Camera:
     def warped(self, affine: Affine, size: Size) -> Camera:
         """Returns the camera of the image that `affine.warp(image, size)` makes."""
         return dataclasses.replace(self, intrinsics=affine.matrix @ self.intrinsics, size=size)
+
+
+def _check_focal(focal: float, size: Size) -> None:
+    low, high = (share * max(size) for share in _PLAUSIBLE_FOCAL)
+    if not low <= focal <= high:
+        raise InputError(
+            f"A focal length of {focal:g} px is implausible for a {size[0]}x{size[1]} image (expected {low:.0f} to "
+            f"{high:.0f}). Give it in pixels: millimetres x image width / sensor width."
+        )

@@ -48,10 +48,10 @@ def read_image(path: Path) -> Image:
     """Returns the pixels with any rotation tag applied."""
     with _opened(path) as file:
         PIL.ImageOps.exif_transpose(file, in_place=True)
-        if file.mode.startswith("I"):  # Pillow would clip 16-bit grey to 8 bits
+        if file.mode.startswith("I;16"):  # Pillow would clip 16-bit grey to 8 bits
             return np.repeat((np.asarray(file) >> 8).astype(np.uint8)[..., None], 3, axis=-1)
-        if file.mode == "F":
-            raise ValueError("its pixels are floating-point numbers, not 8 or 16 bits")
+        if file.mode in ("I", "F"):
+            raise ValueError("its pixels have 32 bits, not 8 or 16")
         return np.asarray(file if file.mode == "RGB" else file.convert("RGBA").convert("RGB"))
 
 
@@ -62,17 +62,25 @@ def write_image(path: Path, image: Image) -> None:
     PIL.Image.fromarray(image).save(path, None, **options)
 
 
-def find_images(folder: Path) -> list[Path]:
-    """Lists the images in and below a folder, without hidden ones, `2.jpg` before `10.jpg`."""
+def find_files(folder: Path) -> list[Path]:
+    """Lists what is in and below a folder, `2.jpg` before `10.jpg`. Links to folders are listed, not followed."""
 
     def natural(path: Path) -> list[str | int]:
         return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]+)", path.as_posix()))]
 
-    def is_image(path: Path) -> bool:
+    def wanted(path: Path) -> bool:
         hidden = any(part.startswith(".") for part in path.relative_to(folder).parts)
-        return path.suffix.lower() in SUFFIXES and not hidden and not path.is_dir()
+        return not hidden and (path.is_symlink() or not path.is_dir())
 
-    return sorted(filter(is_image, folder.rglob("*")), key=natural)
+    return sorted(filter(wanted, folder.rglob("*")), key=natural)
+
+
+def is_image(path: Path) -> bool:
+    return path.suffix.lower() in SUFFIXES
+
+
+def find_images(folder: Path) -> list[Path]:
+    return list(filter(is_image, find_files(folder)))
 
 
 def check_image(image: object) -> Image:

@@ -3,12 +3,13 @@
 import collections
 import contextlib
 import dataclasses
+import warnings
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from hmr_core.geometry.camera import Camera
-from hmr_core.io import results
-from hmr_core.io.images import find_images, read_image, read_size
+from hmr_core.io import outputs, results
+from hmr_core.io.images import find_files, is_image, read_image, read_size
 from hmr_core.scene import Scene, SceneKey, View
 from smpl_jax.errors import InputError, MissingFileError
 
@@ -21,24 +22,13 @@ def list_photos(inputs: Sequence[Path], out: Path) -> dict[str, Path]:
     A source is a file's name, or its path within its folder. Inputs whose sources would clash also take the names of
     the folders above them.
     """
-    overlays = (out / OVERLAYS).resolve()
-
-    def is_ours(path: Path, folder: Path) -> bool:
-        above = (folder.resolve() / parent for parent in path.relative_to(folder).parents[:-1])
-        return any(
-            parent == overlays or (parent.name == OVERLAYS and parent.with_name(results.FILE_NAME).is_file())
-            for parent in above
-        )
-
     found: dict[Path, tuple[Path, int]] = {}  # each photo, and how many parts of its path make its source
     for given in inputs:
         if not given.exists():
             raise MissingFileError(f"{given} does not exist. Name photos or folders of photos.")
-        if given.resolve().is_relative_to(overlays):
+        if given.resolve().is_relative_to((out / OVERLAYS).resolve()):
             raise InputError(f"{given} lies where the overlays are to be written. Choose another --out.")
-        photos = [path for path in find_images(given) if not is_ours(path, given)] if given.is_dir() else [given]
-        if not photos:
-            raise InputError(f"{given} holds no photos. Name a folder of JPEG, PNG or WebP files.")
+        photos = _photos_in(given) if given.is_dir() else [given]
         root = given if given.is_dir() else given.parent
         for path in photos:
             inner = path.relative_to(root)
@@ -52,6 +42,24 @@ def list_photos(inputs: Sequence[Path], out: Path) -> dict[str, Path]:
             return {source: found[whole][0] for whole, source in sources.items()}
         for whole in clashing:
             found[whole] = (found[whole][0], found[whole][1] + 1)
+
+
+def _photos_in(folder: Path) -> list[Path]:
+    def is_ours(path: Path) -> bool:
+        above = (folder / parent for parent in path.relative_to(folder).parents[:-1])
+        return any(parent.name == OVERLAYS and outputs.is_ours(parent) for parent in above)
+
+    files = [path for path in find_files(folder) if not is_ours(path) and path.name != results.FILE_NAME]
+    photos, others = [path for path in files if is_image(path)], [path for path in files if not is_image(path)]
+    if not photos:
+        raise InputError(f"{folder} holds no photos that can be read. Name a folder of JPEG, PNG or WebP files.")
+    if others:
+        examples = ", ".join(path.name for path in {path.suffix.lower(): path for path in others}.values())
+        warnings.warn(
+            f"{len(others)} in {folder} left out, as not in a photo format that can be read: {examples:.200}",
+            stacklevel=1,
+        )
+    return photos
 
 
 def read_photo(source: str, path: Path, focal: float | None) -> Scene:

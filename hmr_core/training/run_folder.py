@@ -6,6 +6,7 @@ import json
 import logging
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import filelock
 import orbax.checkpoint as ocp
@@ -34,36 +35,47 @@ class RunFolder:
         """The step of the newest checkpoint."""
         # Through JSON, so that tuples compare equal to the lists that they are stored as.
         self._provenance = Provenance.from_json(json.loads(json.dumps(dataclasses.asdict(provenance))))
+        self._saved = self._provenance
         if self.step:
-            record = manager.restore(self.step, args=ocp.args.Composite(meta=ocp.args.JsonRestore()))["meta"]
-            check_version(record["format_version"], FORMAT_VERSION, path)
-            self._continue_from(Provenance.from_json(record))
+            self._meta = self._read(meta=ocp.args.JsonRestore())["meta"]
+            check_version(self._meta["format_version"], FORMAT_VERSION, path)
+            self._saved = Provenance.from_json(self._meta)
+            self._continue_from(self._saved)
 
     def write_config(self) -> None:
         with replacing(self._path / "config.json") as partial:
             partial.write_text(json.dumps({"format_version": FORMAT_VERSION, **self._provenance.config}, indent=2))
 
     def restore(self, shapes: State) -> State:
-        try:
-            restored = self._manager.restore(self.step, args=ocp.args.Composite(state=ocp.args.StandardRestore(shapes)))
-        except (ValueError, KeyError, OSError) as error:
+        if (groups := sorted(shapes.optimisers)) != self._meta["groups"]:
             raise InputError(
-                f"{self._path}/checkpoints/{self.step} cannot be restored ({str(error)[:120]!r}). Resume with the "
-                "run's own config. If the checkpoint is damaged, delete it to go on from the one before."
-            ) from None
-        return restored["state"]
+                f"{self._path} has optimisers for {', '.join(self._meta['groups'])}, and this config for "
+                f"{', '.join(groups)}. Resume with the run's own rates, or choose a new --workdir."
+            )
+        return self._read(state=ocp.args.StandardRestore(shapes))["state"]
 
     def save(self, step: int, state: State) -> None:
-        meta = {"format_version": FORMAT_VERSION, **dataclasses.asdict(self._provenance)}
+        self.step, self._saved = step, self._provenance
+        meta = {"format_version": FORMAT_VERSION, "groups": sorted(state.optimisers), **dataclasses.asdict(self._saved)}
         self._manager.save(
             step, args=ocp.args.Composite(state=ocp.args.StandardSave(state), meta=ocp.args.JsonSave(meta))
         )
-        self.step = step
+        self._manager.wait_until_finished()  # so that the weights file is never ahead of the checkpoints
         self.export(state)
 
     def export(self, state: State) -> None:
         """Writes the weights file that goes with the newest checkpoint."""
-        Weights(state.variables, self._provenance, self.step).save(self._path / weights.FILE_NAME)
+        Weights(state.variables, self._saved, self.step).save(self._path / weights.FILE_NAME)
+
+    def _read(self, **items: Any) -> Any:
+        try:
+            return self._manager.restore(self.step, args=ocp.args.Composite(**items))
+        except Exception as error:  # Orbax and TensorStore raise many kinds, bare Exception among them
+            earlier = len(self._manager.all_steps()) > 1
+            fix = "Delete that folder to go on from the one before." if earlier else "Choose a new --workdir."
+            raise InputError(
+                f"{self._path}/checkpoints/{self.step} is damaged ({type(error).__name__}). {fix}"
+            ) from None
 
     def _continue_from(self, earlier: Provenance) -> None:
         now = self._provenance
@@ -85,11 +97,15 @@ class RunFolder:
 def open_run(path: Path, provenance: Provenance) -> Iterator[RunFolder]:
     """Locks a run folder, new or begun, for this process."""
     path = path.absolute()
-    if path.exists() and not (path / "checkpoints").is_dir():
-        ours = [name for name in ("config.json", "metrics.jsonl", weights.FILE_NAME) if (path / name).exists()]
-        if ours or not path.is_dir():
-            problem = f"holds {ours[0]} but no checkpoints to resume from" if ours else "is a file"
-            raise InputError(f"{path} {problem}. Choose a new --workdir.")
+    if path.is_file():
+        raise InputError(f"{path} is a file. Choose a folder as --workdir.")
+    # A run that died before its first checkpoint starts again, but weights and others' files are never replaced.
+    kept = (
+        [weights.FILE_NAME] if (path / "checkpoints").is_dir() else [weights.FILE_NAME, "config.json", "metrics.jsonl"]
+    )
+    found = [name for name in kept if (path / name).exists()]
+    if found and not any(step.name.isdigit() for step in path.glob("checkpoints/*")):
+        raise InputError(f"{path} holds {found[0]} but no checkpoint to resume from. Choose a new --workdir.")
     path.mkdir(parents=True, exist_ok=True)
     with contextlib.ExitStack() as stack:
         try:

@@ -16,6 +16,7 @@ from hmr_core.training.logs import Logs
 from hmr_core.training.run_folder import RunFolder, open_run
 from hmr_core.training.step import State, build_step, new_state, shardings
 from hmr_core.training.task import Group, Task, TrainConfig
+from smpl_jax.errors import InputError
 
 
 class DivergedError(ArithmeticError):
@@ -46,10 +47,10 @@ def train(
     with open_run(workdir, task.provenance) as run, contextlib.ExitStack() as stack:
         state, groups = _starting_state(task, run, config.seed, replicated)
         steps = range(run.step + 1, config.steps + 1)
-        run.write_config()
         if not steps:
-            run.export(state)
+            run.export(state)  # in case the last process died between the checkpoint and its weights
             return run.step
+        run.write_config()
         logs = stack.enter_context(contextlib.closing(Logs(workdir, run.step)))
         loader = stack.enter_context(contextlib.closing(batches(task, config, steps)))
         take_step = build_step(task, groups, config.seed, replicated)
@@ -57,7 +58,13 @@ def train(
         window = _Window(config.batch_size, on_step)
         for step in steps:
             asked = time.perf_counter()
-            batch = jax.device_put(next(loader), sharded)
+            try:
+                batch = jax.device_put(next(loader), sharded)
+            except InputError:  # the steps so far are kept, so that the user can mend the file and go on
+                window.settle()
+                if step - 1 > run.step:
+                    run.save(step - 1, state)
+                raise
             window.waited += time.perf_counter() - asked
             state, metrics = take_step(state, constants, batch, np.int32(step))
             window.add(step, metrics)

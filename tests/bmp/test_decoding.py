@@ -101,6 +101,10 @@ def test_a_float_image_or_another_images_camera_is_refused(oracle, open_body):
         bmp(np.zeros((40, 60, 3)))
     with pytest.raises(InputError, match=r"\(120, 80\)"):
         bmp(np.zeros((40, 60, 3), np.uint8), Camera.from_focal(100, (120, 80)))
+    with pytest.raises(InputError, match="in pixels"):
+        bmp(np.zeros((40, 60, 3), np.uint8), Camera([[1.2, 0, 0.5], [0, 1.8, 0.5], [0, 0, 1]], (60, 40)))
+    with pytest.raises(InputError, match="transposed"):
+        Camera(Camera.from_focal(100, (60, 40)).intrinsics.T, (60, 40))
 
 
 @pytest.mark.parametrize("turns", range(4))

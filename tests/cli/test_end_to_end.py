@@ -2,7 +2,7 @@
 
 import json
 import os
-import shutil
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -14,6 +14,7 @@ import bmp_jax
 import smpl_jax
 from hmr_cli.main import main
 from hmr_core import load_results, read_image
+from hmr_core.bodies import BodyConfig, body_for_weights
 from hmr_core.io.images import write_image
 
 ROOT = Path(__file__).parents[2]
@@ -43,7 +44,7 @@ TINY = {
     "train.log_every": 10,
 }
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*may hold more people")
+pytestmark = pytest.mark.filterwarnings("ignore:.*may hold more people", "ignore:.*left out")
 
 
 def hmr(*arguments):
@@ -103,12 +104,15 @@ def test_four_devices_take_the_same_steps_as_one(runs, photos, tmp_path):
 def test_both_benchmarks_write_reports(run, photos, tmp_path):
     assert hmr("evaluate", run, "--benchmark", "synthetic", "--scenes", 3, "--threshold", 0, "--out", tmp_path) == 0
     report = json.loads((tmp_path / "report.json").read_text())
-    assert {"recall", "precision", "mpjpe", "pa_mpjpe", "pve", "mean_pose_mpjpe"} <= set(report["metrics"])
+    assert {"recall", "precision", "mpjpe", "pa_mpjpe", "pve", "mean_pose_mpjpe"} <= {
+        *report["metrics"],
+        *report["undefined"],
+    }
     level = "easy" if run.name == "open" else "full"
     assert (report["protocol"]["level"], report["protocol"]["version"]) == (level, 1)
     assert report["protocol"]["detections"] > 0
     assert f"level {level}" in (tmp_path / "report.html").read_text()
-    assert len(list((tmp_path / "overlays").iterdir())) == 3
+    assert len(list(tmp_path.glob("overlays/*.png"))) == 3
 
     coco = ("evaluate", run, "--benchmark", "coco", "--data", photos / "annotations.json", "--out", tmp_path)
     assert hmr(*coco) == 2
@@ -151,9 +155,18 @@ def test_an_unreadable_photo_is_named_and_the_rest_are_done(runs, tmp_path, caps
     assert ([frame["source"] for frame in meta["frames"]], meta["unreadable"]) == (["1.png", "3.JPG"], ["2.jpg"])
 
 
-def test_a_run_follows_its_body_to_another_folder(runs, stand_in_file, tmp_path):
-    moved = shutil.copytree(stand_in_file.parent, tmp_path / "moved") / stand_in_file.name
-    assert bmp_jax.load(runs / "smpl", body=moved).body.supplied_regressors >= {"superset", "h36m"}
+def test_moved_regressors_are_found_beside_the_body_and_others_are_refused(runs, stand_in_file):
+    moved = BodyConfig("gone/SMPL.pkl", "gone/J_regressor_extra.npy", "gone/J_regressor_h36m.npy")
+    assert bmp_jax.load(runs / "smpl", body_for_weights(moved, stand_in_file)).body.supplied_regressors >= {"h36m"}
+    with pytest.raises(smpl_jax.InputError, match="Regressor mismatch"):
+        bmp_jax.load(runs / "smpl", smpl_jax.load(stand_in_file))
+
+
+def test_a_mistyped_key_in_a_config_file_is_named_with_its_line(tmp_path, capsys):
+    text = (ROOT / "configs" / "bmp.py").read_text()
+    (tmp_path / "mine.py").write_text(text.replace("loss.max_cells = 6", "loss.max_cell = 6"))
+    assert hmr("train", "--config", f"{tmp_path}/mine.py:demo", "--workdir", tmp_path / "run") == 2
+    assert re.search(r"mine\.py, line \d+: .*max_cell\b", capsys.readouterr().err)
 
 
 @pytest.mark.parametrize(

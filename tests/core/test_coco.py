@@ -91,6 +91,13 @@ def test_unlisted_people_excuse_only_detections_away_from_labelled_ones(tmp_path
     assert benchmark.metrics()["precision"] == pytest.approx(precision)
 
 
+def test_a_missing_box_area_and_category_follow_from_the_keypoints(tmp_path):
+    path = write_file(tmp_path, [person(1, 0, 0, 100) | {"bbox": [0] * 4, "area": 0, "category_id": None}])
+    ((_, sighting),) = CocoScenes(path)[0].sighted(0)
+    np.testing.assert_allclose(sighting.box, 100 * np.concatenate([LAYOUT.min(0), LAYOUT.max(0)]))
+    assert sighting.area == pytest.approx(0.53 * np.ptp(100 * LAYOUT, axis=0).prod())
+
+
 def test_a_file_saved_on_windows_reads_the_same(tmp_path):
     path = write_file(tmp_path, [person(1, 0, 0, 100)])
     path.write_text(json.dumps(json.loads(path.read_text()), indent=1), encoding="utf-8-sig", newline="\r\n")
@@ -103,6 +110,11 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path):
         (lambda file: file["annotations"][0].update(keypoints=[1, 2, 2]), r"annotations\.0\.keypoints.*51 numbers"),
         (lambda file: file["annotations"][0].pop("bbox"), r"annotations\.0\.bbox"),
         (lambda file: file["annotations"][0].update(image_id=9), "image_id 9"),
+        (lambda file: file["annotations"][0].update(category_id=0), "category_id 0"),
+        (lambda file: file["annotations"][0].update(area=-1), r"annotations\.0\.area"),
+        (lambda file: file["annotations"][0].update(keypoints=[0.5, 0.5, 2] * 17), "Give pixels"),
+        (lambda file: file["annotations"].clear(), "labels nobody"),
+        (lambda file: file["categories"][0].update(name="dog"), "which category"),
         (lambda file: file["images"].append(file["images"][0]), "2 images have the id 1"),
         (lambda file: file["images"][0].update(file_name="gone.png"), r"gone\.png"),
         (lambda file: file["images"][0].update(width=80), "8x6 upright"),

@@ -76,4 +76,4 @@ def test_names_stay_text_in_the_page(tmp_path):
     page = (tmp_path / "report.html").read_text()
     assert "<script" not in page
     assert "&lt;script&gt;" in page
-    assert json.loads((tmp_path / "report.json").read_text())["metrics"] == {"recall": 0.5, "mpjpe": None}
+    assert json.loads((tmp_path / "report.json").read_text())["metrics"] == {"recall": 0.5}

@@ -3,7 +3,8 @@ import PIL.Image
 import pytest
 
 from hmr_core.io import images
-from hmr_core.io.images import find_images, read_image, read_size
+from hmr_core.io.images import find_files, find_images, read_image, read_size
+from hmr_core.io.outputs import claim
 from hmr_core.io.photos import check_focal, list_photos
 from smpl_jax import InputError
 
@@ -60,10 +61,26 @@ def test_no_two_inputs_share_a_source(tmp_path):
 
 
 def test_our_overlays_are_never_inputs(tmp_path):
-    touch(tmp_path, "1.jpg", "out/overlays/1.jpg", "out/results.npz", "new/overlays/1.jpg", "mine/overlays/2.jpg")
+    claim(tmp_path / "out", [], "overlays", overwrite=False)
+    touch(tmp_path, "1.jpg", "out/overlays/1.jpg", "out/results.npz", "mine/overlays/2.jpg")
     assert list(list_photos([tmp_path], tmp_path / "new")) == ["1.jpg", "mine/overlays/2.jpg"]
     with pytest.raises(InputError, match="another --out"):
         list_photos([tmp_path / "out/overlays"], tmp_path / "out")
+
+
+def test_overwriting_clears_our_old_output_and_spares_the_users_pictures(tmp_path):
+    claim(tmp_path / "out", ["results.npz"], "overlays", overwrite=False)
+    touch(tmp_path, "out/overlays/old.jpg", "out/results.npz", "out/photo.jpg", "mine/overlays/2.jpg")
+    claim(tmp_path / "out", ["results.npz"], "overlays", overwrite=True)
+    with pytest.raises(InputError, match="did not write"):
+        claim(tmp_path / "mine", ["results.npz"], "overlays", overwrite=True)
+    assert [path.name for path in find_files(tmp_path)] == ["2.jpg", "photo.jpg"]
+
+
+def test_files_that_are_left_out_are_named(tmp_path):
+    touch(tmp_path, "1.jpg", "2.HEIC")
+    with pytest.warns(UserWarning, match=r"2\.HEIC"):
+        assert list(list_photos([tmp_path], tmp_path / "out")) == ["1.jpg"]
 
 
 def test_one_focal_length_needs_one_image_size(tmp_path):

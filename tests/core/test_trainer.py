@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import jax
 import jax.numpy as jnp
@@ -92,6 +93,42 @@ def test_another_model_or_a_second_trainer_is_refused(tmp_path):
         train(Rivals(model=2), CONFIG, tmp_path)
     assert (tmp_path / "config.json").read_text() == config
     with open_run(tmp_path, Rivals().provenance), pytest.raises(InputError, match="Another trainer"):
+        train(Rivals(), CONFIG, tmp_path)
+
+
+def test_a_bad_file_stops_the_run_but_keeps_its_steps(tmp_path):
+    class Unreadable(Rivals):
+        def example(self, seed, step, slot):
+            if step == 7:
+                raise InputError("7.jpg")
+            return super().example(seed, step, slot)
+
+    with pytest.raises(InputError, match=r"7\.jpg"):
+        train(Unreadable(), CONFIG, tmp_path)
+    assert load_weights(tmp_path, "rivals").step == 6
+
+
+def test_a_finished_run_is_left_as_it_is(tmp_path):
+    train(Rivals(), CONFIG, tmp_path)
+    before, task = {path: path.read_bytes() for path in tmp_path.glob("*.*") if path.name != ".lock"}, Rivals()
+    task.provenance = Provenance(task.provenance.config | {"rate": 5}, None, {"other data": []})
+    assert train(task, CONFIG, tmp_path) == 12
+    assert {path: path.read_bytes() for path in before} == before
+
+
+@pytest.mark.parametrize("part", ["meta", "state"])
+def test_a_damaged_checkpoint_is_named_and_weights_are_never_trained_over(tmp_path, part):
+    train(Rivals(), CONFIG, tmp_path)
+    for path in (tmp_path / "checkpoints" / "12" / part).rglob("*"):
+        if path.is_file():
+            path.write_text("")
+    with pytest.raises(InputError, match="12 is damaged"):
+        train(Rivals(), CONFIG, tmp_path)
+    shutil.rmtree(tmp_path / "checkpoints" / "12")
+    assert train(Rivals(), CONFIG, tmp_path) == 12
+    for step in (tmp_path / "checkpoints").iterdir():
+        shutil.rmtree(step)
+    with pytest.raises(InputError, match="no checkpoint"):
         train(Rivals(), CONFIG, tmp_path)
 
 

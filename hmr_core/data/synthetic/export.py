@@ -17,7 +17,7 @@ from hmr_core.scene import Person, Scene, Sighting
 from smpl_jax.skeletons import COCO, SUPERSET
 
 FORMAT_VERSION = 1
-NAMES = _IMAGES, _LABELS = "images", "annotations.json"
+IMAGES, LABELS = "images", "annotations.json"
 
 
 def write_scenes(scenes: SyntheticScenes, folder: Path, on_scene: Callable[[], Any] = lambda: None) -> None:
@@ -26,7 +26,7 @@ def write_scenes(scenes: SyntheticScenes, folder: Path, on_scene: Callable[[], A
     def render(index: int) -> Scene:
         scene = scenes[index]
         for view in scene.views:
-            write_image(folder / _IMAGES / view.source, view.load())
+            write_image(folder / IMAGES / view.source, view.load())
         return scene
 
     images: list[dict[str, Any]] = []
@@ -35,7 +35,7 @@ def write_scenes(scenes: SyntheticScenes, folder: Path, on_scene: Callable[[], A
         for index, view in enumerate(scene.views):
             assert view.camera
             (width, height), camera = view.size, dataclasses.asdict(view.camera)
-            image = {"id": len(images) + 1, "file_name": f"{_IMAGES}/{view.source}", "width": width, "height": height}
+            image = {"id": len(images) + 1, "file_name": f"{IMAGES}/{view.source}", "width": width, "height": height}
             images.append(image | {"scene": scene.key.frame, "camera": camera})
             people = [_sighting(seen) | _body(scene, person) for person, seen in scene.sighted(index)]
             for labels in (*people, *(_sighting(region) | {"iscrowd": 1} for region in view.ignore)):
@@ -48,7 +48,7 @@ def write_scenes(scenes: SyntheticScenes, folder: Path, on_scene: Callable[[], A
     }
     categories = [{"id": 1, "name": "person", "keypoints": COCO.joints}]
     record = {"info": info, "categories": categories, "images": images, "annotations": annotations}
-    with replacing(folder / _LABELS) as partial:
+    with replacing(folder / LABELS) as partial:
         partial.write_text(json.dumps(record, default=np.ndarray.tolist))
 
 
