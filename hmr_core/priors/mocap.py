@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy.spatial.transform import Rotation
 
-from smpl_jax.errors import MissingFileError
+from smpl_jax.errors import InputError, MissingFileError
 from smpl_jax.motion.bvh import parse_bvh, retarget
 from smpl_jax.skeletons import SMPL
 
@@ -20,7 +20,8 @@ Split = Literal["train", "held_out"]
 # Climbing, sitting, chores, walking, running, dance and martial arts. Subject numbers that are likely to be one
 # performer ("05" and "49"; "10" and "11"; "16" and "17") stay on one side.
 HELD_OUT_SUBJECTS = frozenset({"01", "02", "03", "07", "08", "09", "indian", "135"})
-_MISCALIBRATED_SUBJECT = "94"  # Its first frame does not match its skeleton, so the forearms twist instead of bending.
+_SUBJECTS_WITHOUT_T_POSE = frozenset({"94", "102"})  # Their arms hang in the first frame.
+_INDEX_COLUMNS = ("set", "clip", "subject", "description")
 
 _LOCOMOTION = re.compile(r"walk|run|jog|turn", re.IGNORECASE)
 _LOCOMOTION_SHARE = 0.25
@@ -63,21 +64,29 @@ def read_collection(folder: str | Path, split: Split) -> PoseSet:
     index = Path(folder) / "index.csv"
     if not index.is_file():
         raise MissingFileError(f"No {index}. Name the folder that holds the motion capture and its index.")
-    with index.open(newline="") as file:
+    with index.open(newline="", encoding="utf-8-sig") as file:
+        table = csv.DictReader(file)
+        if not set(_INDEX_COLUMNS) <= set(table.fieldnames or ()):
+            raise InputError(f"{index} needs the columns {', '.join(_INDEX_COLUMNS)}. Rename it to read loose files.")
         rows = {
             f"{row['set']}/{row['clip']}.bvh": row
-            for row in csv.DictReader(file)
+            for row in table
             if (row["subject"] in HELD_OUT_SUBJECTS) == (split == "held_out")
-            and row["subject"] != _MISCALIBRATED_SUBJECT
+            and row["subject"] not in _SUBJECTS_WITHOUT_T_POSE
         }
     clips, subjects, locomotion = [], [], []
     for name in sorted({row["set"] for row in rows.values()}):
-        with tarfile.open(Path(folder) / f"{name}.tar.xz") as archive:
+        path = Path(folder) / f"{name}.tar.xz"
+        if not path.is_file():
+            raise MissingFileError(f"No {path}, which {index} lists. Add it, or remove its rows.")
+        with tarfile.open(path) as archive:
             for member in archive:
                 if (row := rows.get(member.name)) and (content := archive.extractfile(member)):
                     clips.append(retarget(parse_bvh(content.read().decode("latin-1"), member.name)))
                     subjects += [row["subject"]] * len(clips[-1])
                     locomotion += [bool(_LOCOMOTION.search(row["description"]))] * len(clips[-1])
+    if not clips:
+        raise InputError(f"{index} lists no {split} clip that its archives hold as SET/CLIP.bvh.")
     probabilities = _balanced(np.array(subjects), np.array(locomotion))
     return PoseSet(cleaned(np.concatenate(clips)), probabilities, tuple(sorted(set(subjects)))).with_mirrors()
 

@@ -89,7 +89,7 @@ class PriorTask:
 
     def __init__(self, config: PriorConfig) -> None:
         self._config, self._encoder = config, _Encoder(config.model)
-        self._poses = read_poses(Path(config.data))
+        self._poses = read_poses(Path(config.data).expanduser())
         self._cumulative = self._poses.probabilities.cumsum()
         body = smpl_jax.load("open")
         self.constants = body.subset(np.arange(0, body.num_vertices, _VERTEX_STRIDE))

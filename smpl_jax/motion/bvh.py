@@ -25,6 +25,18 @@ _RIGS = {
     "head lShldr rShldr lForeArm rForeArm lHand rHand lHand rHand",
 }
 _ELBOW_BEND_IN_T_POSE = {"Daz": 17.0}  # degrees forwards; the other skeletons hold their arms straight
+# Pairs of SMPL's joints, and the direction from the first to the second in a T pose.
+_T_POSE = {
+    "left upper arm": (16, 18, (1, 0, 0)),
+    "right upper arm": (17, 19, (-1, 0, 0)),
+    "left forearm": (18, 20, (1, 0, 0)),
+    "right forearm": (19, 21, (-1, 0, 0)),
+    "left thigh": (1, 4, (0, -1, 0)),
+    "right thigh": (2, 5, (0, -1, 0)),
+    "left shin": (4, 7, (0, -1, 0)),
+    "right shin": (5, 8, (0, -1, 0)),
+}
+_T_POSE_TOLERANCE = 25  # degrees
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,12 +47,14 @@ class BvhClip:
         source: The file's name, for messages.
         names: The joints, parents before children.
         world_rotations: Each joint's rotation in the world.
+        first_positions: The joints in the first frame, in the file's unit, from their offsets and rotations.
         fps: Frames per second.
     """
 
     source: str
     names: tuple[str, ...]
     world_rotations: Float[np.ndarray, "frames joints 3 3"]
+    first_positions: Float[np.ndarray, "joints 3"]
     fps: float
 
 
@@ -54,37 +68,45 @@ def read_bvh(path: str | Path) -> BvhClip:
 def parse_bvh(text: str, source: str) -> BvhClip:
     """Parses the text of a BVH file; `source` names it in messages."""
     try:
-        hierarchy, motion = text.split("MOTION")
-        names, parents, channels = _parse_hierarchy(hierarchy.split())
-        _, frames, _, _, frame_time, *numbers = motion.split()  # "Frames: N Frame Time: T ..."
+        hierarchy, motion = text.rsplit("MOTION", 1)
+        names, parents, channels, offsets = _parse_hierarchy(hierarchy.split())
+        _, frames, _, _, frame_time, *numbers = motion.replace(":", " ").split()  # "Frames: N Frame Time: T ..."
         values = np.array(numbers, float).reshape(int(frames), sum(map(len, channels)))
         fps = 1 / float(frame_time)
-    except (ValueError, IndexError, ZeroDivisionError, StopIteration) as error:
+    except (ValueError, LookupError, ZeroDivisionError, StopIteration) as error:
         raise InputError(f"{source} is not a complete BVH file ({error}). Export it again.") from None
     if not np.isfinite(values).all():
         raise InputError(f"{source} holds values that are not finite. Export it again.")
+    if not (len(values) and 0 < fps < np.inf):
+        raise InputError(f"{source} has no frames, or its frame time is not positive. Export it again.")
 
     columns = iter(np.radians(values.T))
     world = np.empty((len(values), len(names), 3, 3))
+    positions = np.zeros((len(names), 3))
     for joint, parent in enumerate(parents):
-        rotation = world[:, parent] if parent >= 0 else np.eye(3)
+        rotation = np.eye(3)
+        if parent >= 0:
+            rotation = world[:, parent]
+            positions[joint] = positions[parent] + rotation[0] @ offsets[joint]
         for channel, angles in zip(channels[joint], columns, strict=False):
             if channel in _AXES:
                 rotation = rotation @ _about_axis(_AXES[channel], angles)
         world[:, joint] = rotation
-    return BvhClip(source, names, world, fps)
+    return BvhClip(source, names, world, positions, fps)
 
 
 def retarget(clip: BvhClip) -> Float[np.ndarray, "frames 24 3 3"]:
     """Returns the clip's motion as rotations of SMPL's joints, each relative to its parent.
 
     The first frame must be a T pose, Y up and facing +Z, as in the CMU conversions of cgspeed.com. It calibrates the
-    skeleton and is left out of the result. Collars that the capture never moves are made to follow the arms.
+    skeleton and is left out of the result; any other first frame is refused. Collars that the capture never moves
+    are made to follow the arms.
     """
     rig = _matching_rig(clip)
     sources = [[clip.names.index(name) for name in entry.split("+")] for entry in _RIGS[rig].split()]
     if len(clip.world_rotations) < 2:
         raise InputError(f"{clip.source} needs a T pose as its first frame, and motion after it.")
+    _check_t_pose(clip.first_positions[[joints[0] for joints in sources]], clip.source)
     moved = clip.world_rotations[1:] @ clip.world_rotations[0].mT
     world = np.stack([_mean_rotation(moved[:, joints]) for joints in sources], axis=1)
     for collar, shoulder, side in _ARMS:
@@ -96,10 +118,11 @@ def retarget(clip: BvhClip) -> Float[np.ndarray, "frames 24 3 3"]:
     return np.concatenate([world[:, :1], world[:, _PARENTS].mT @ world[:, 1:]], axis=1)
 
 
-def _parse_hierarchy(words: list[str]) -> tuple[tuple[str, ...], list[int], list[list[str]]]:
+def _parse_hierarchy(words: list[str]) -> tuple[tuple[str, ...], list[int], list[list[str]], list[np.ndarray]]:
     names: list[str] = []
     parents: list[int] = []
     channels: list[list[str]] = []
+    offsets: dict[int, np.ndarray] = {}
     open_joints = [-1]
     stream = iter(words)
     for word in stream:
@@ -109,11 +132,13 @@ def _parse_hierarchy(words: list[str]) -> tuple[tuple[str, ...], list[int], list
             channels.append([])
         elif word == "CHANNELS":
             channels[-1] = [next(stream).lower() for _ in range(int(next(stream)))]
+        elif word == "OFFSET":  # An end site's comes after its joint's own.
+            offsets.setdefault(len(names) - 1, np.array([next(stream) for _ in range(3)], float))
         elif word == "{":
             open_joints.append(len(names) - 1)
         elif word == "}":
             open_joints.pop()
-    return tuple(names), parents, channels
+    return tuple(names), parents, channels, [offsets[joint] for joint in range(len(names))]
 
 
 def _matching_rig(clip: BvhClip) -> str:
@@ -121,6 +146,18 @@ def _matching_rig(clip: BvhClip) -> str:
         if set(joints.replace("+", " ").split()) <= set(clip.names):
             return rig
     raise InputError(f"{clip.source} has an unknown skeleton. Name its joints as one of: {', '.join(_RIGS)}.")
+
+
+def _check_t_pose(positions: Float[np.ndarray, "24 3"], source: str) -> None:
+    """Every frame is read relative to the first, so another first pose would bend them all without a sign."""
+    for limb, (start, end, direction) in _T_POSE.items():
+        bone = positions[end] - positions[start]
+        degrees = np.degrees(np.arctan2(np.linalg.norm(np.cross(bone, direction)), bone @ direction))
+        if not degrees < _T_POSE_TOLERANCE:
+            raise InputError(
+                f"{source} does not start with a T pose: its {limb} is {degrees:.0f} degrees off. "
+                "Export it with a T pose as the first frame, facing +Z with Y up."
+            )
 
 
 def _about_axis(axis: int, angles: np.ndarray) -> np.ndarray:

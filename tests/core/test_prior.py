@@ -1,4 +1,5 @@
 import json
+import tarfile
 
 import numpy as np
 import pytest
@@ -7,7 +8,7 @@ from hmr_cli.main import main
 from hmr_core.data.poses import PosePrior
 from hmr_core.priors.folders import read_poses
 from hmr_core.priors.task import load_decoder
-from smpl_jax.errors import MissingFileError
+from smpl_jax.errors import InputError, MissingFileError
 from smpl_jax.fitting import gaussian
 from smpl_jax.motion import Motion, write_amass
 from tests.smpl.test_bvh import TREE, bvh_text
@@ -22,7 +23,9 @@ def mocap(tmp_path):
     rotvecs[:, 0, 0], rotvecs[:, 4, 0] = np.pi / 2, 1.0
     write_amass(tmp_path / "mocap/anna/walk_poses.npz", Motion(rotvecs=rotvecs, transl=np.zeros((60, 3)), fps=120))
     np.savez(tmp_path / "mocap/anna/shape.npz", betas=np.zeros(16))
-    (tmp_path / "mocap/ben/rest.bvh").write_text(bvh_text(np.zeros((5, len(TREE), 3))))
+    np.savez(tmp_path / "mocap/anna/female_stagei.npz", betas=np.zeros(16))
+    (tmp_path / "mocap/ben/._rest.bvh").write_bytes(b"\0\5\26\7Mac OS X")
+    (tmp_path / "mocap/ben/rest.BVH").write_text(bvh_text(np.zeros((5, len(TREE), 3))))
     return tmp_path / "mocap"
 
 
@@ -36,6 +39,31 @@ def test_amass_and_bvh_are_read_upright_thinned_and_mirrored(mocap):
 def test_a_folder_without_motion_is_refused(tmp_path):
     with pytest.raises(MissingFileError, match=r"config\.data"):
         read_poses(tmp_path)
+
+
+def test_poses_that_are_not_finite_are_refused_by_name(mocap):
+    write_amass(mocap / "anna/lost.npz", Motion(np.full((1, 52, 3), np.nan), np.zeros((1, 3)), fps=120))
+    with pytest.raises(InputError, match=r"lost\.npz.*not finite"):
+        read_poses(mocap)
+
+
+@pytest.mark.parametrize(
+    ("index", "message"),
+    [
+        ("file,label", "needs the columns"),
+        ("\ufeffset,clip,subject,description\nabsent,a,ben,walk", r"absent\.tar\.xz"),
+        ("set,clip,subject,description\nempty,a,ben,walk", "no train clip"),
+    ],
+)
+def test_a_wrong_index_is_refused_by_name(tmp_path, index, message):
+    (tmp_path / "index.csv").write_text(index, encoding="utf-8")
+    tarfile.open(tmp_path / "empty.tar.xz", "w:xz").close()
+    with pytest.raises((InputError, MissingFileError), match=message):
+        read_poses(tmp_path)
+
+
+def test_every_training_clip_starts_with_a_t_pose(shared_data):
+    assert {"94", "102"}.isdisjoint(read_poses(shared_data / "mocap").subjects)
 
 
 def test_training_learns_the_poses_and_leaves_a_decoder(mocap, tmp_path):
