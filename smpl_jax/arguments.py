@@ -1,7 +1,7 @@
-"""Checks a body's keyword arguments and brings them to one form. All of it runs while tracing."""
+"""Checks a body's keyword arguments and brings them to one form. All but `as_arrays` runs while tracing."""
 
 from collections.abc import Mapping
-from typing import Literal
+from typing import Any, Literal
 
 import jax.numpy as jnp
 import numpy as np
@@ -15,6 +15,18 @@ from smpl_jax.rotations import matrix_from_6d, matrix_from_rotvec
 RotationForm = Literal["rotvec", "matrix", "6d"]
 
 _IDENTITIES = {"rotvec": np.zeros(3), "matrix": np.eye(3), "6d": np.eye(3)[:, :2].ravel()}
+
+
+def as_arrays(keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """Converts lists and other libraries' arrays before `jit`, which would compile a list number by number."""
+    arrays = dict(keywords)
+    for name, value in keywords.items():
+        if not (value is None or isinstance(value, Array | np.ndarray)):
+            try:
+                arrays[name] = jnp.asarray(value)
+            except (TypeError, ValueError) as error:
+                raise InputError(f"{name} is not an array of numbers ({error}).") from error
+    return arrays
 
 
 def shape_features(rig: Rig, betas: ArrayLike | None, expression: ArrayLike | None) -> Float[Array, "*batch features"]:

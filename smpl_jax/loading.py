@@ -53,6 +53,9 @@ def load(
         num_pca_comps: How many coefficients a hand takes. For MANO, 45 means axis-angles.
         flat_hand_mean: Whether a zero hand pose is flat rather than relaxed.
     """
+    model_type, gender = model_type and model_type.lower(), gender.lower()
+    if source == "open" and gender != "neutral":
+        raise InputError(f"The open body has no {gender} version. Leave gender out, or load the official models.")
     path = OPEN_BODY if source == "open" else _find(Path(source).expanduser(), model_type or "smpl", gender, is_rhand)
     file = read_model(path)
     if model_type not in (None, file.family.skeleton.name):
@@ -87,13 +90,15 @@ def _find(source: Path, model_type: str, gender: str, is_rhand: bool) -> Path:
         return source
     if not source.is_dir():
         raise MissingFileError(f"There is no body model at {source.absolute()}. {_HOW_TO_OBTAIN}")
-    variant = ("right" if is_rhand else "left") if model_type == "mano" else gender.lower()
+    variant = ("right" if is_rhand else "left") if model_type == "mano" else gender
     patterns = [f"{model_type}_{variant}.npz", f"{model_type}_{variant}.pkl"]
     if model_type == "smpl":  # As the downloads name them.
         patterns.append(f"basicmodel_{'neutral' if variant == 'neutral' else variant[:1]}_lbs_*.pkl")
     folders = [folder for folder in (source / model_type, source, source / "models") if folder.is_dir()]
     for folder in folders:
-        found = [path for name in patterns for path in folder.iterdir() if fnmatch.fnmatch(path.name.lower(), name)]
+        # The releases of SMPL differ in their betas, so the choice must not depend on the file system's order.
+        newest_first = sorted(folder.iterdir(), key=lambda path: path.name.lower(), reverse=True)
+        found = [path for name in patterns for path in newest_first if fnmatch.fnmatch(path.name.lower(), name)]
         for path in (*found, folder / variant / "model.npz"):  # The last is AMASS's layout.
             if path.is_file():
                 return path

@@ -15,12 +15,20 @@ if TYPE_CHECKING:
     import trimesh
 
 
-@jax.jit
 def vertex_normals(
     vertices: Float[ArrayLike, "*batch vertices 3"], faces: Int[ArrayLike, "faces 3"]
 ) -> Float[Array, "*batch vertices 3"]:
     """Returns outward unit normals, weighting each face by its area. A vertex without faces gets zero."""
-    vertices = jnp.asarray(vertices)
+    shape = np.shape(vertices)
+    # JAX clamps an index that is too large, so another body's faces would give plausible normals.
+    last_corner = -1 if isinstance(faces, jax.core.Tracer) else np.asarray(faces).max(initial=-1)
+    if len(shape) < 2 or shape[-1] != 3 or shape[-2] <= last_corner:
+        raise InputError(f"vertices has shape {shape}, which does not suit the faces. Give the faces of that body.")
+    return _vertex_normals(vertices, faces)
+
+
+@jax.jit
+def _vertex_normals(vertices: Array, faces: Array) -> Array:
     first, second, third = jnp.unstack(vertices[..., faces, :], axis=-2)
     scaled = jnp.cross(second - first, third - first)
     return normalised(jnp.zeros_like(vertices).at[..., faces, :].add(scaled[..., None, :]))

@@ -147,7 +147,10 @@ def _split_directions(contents: Mapping[str, Any], family: Family, vertices: int
     directions = _array(contents, "shapedirs", (vertices, 3, None))
     if family is not families.SMPLX:
         return directions, directions[..., :0]
-    layout = _SMPLX_DIRECTIONS if directions.shape[-1] > _SMPLX_DIRECTIONS[0] else _EARLY_SMPLX_DIRECTIONS
+    count = directions.shape[-1]
+    if sum(_EARLY_SMPLX_DIRECTIONS) < count < _SMPLX_DIRECTIONS[0]:
+        raise InputError(f"its {count} 'shapedirs' do not tell shape from expression. Use the unmodified model file.")
+    layout = _SMPLX_DIRECTIONS if count >= _SMPLX_DIRECTIONS[0] else _EARLY_SMPLX_DIRECTIONS
     shapes, expressions = contents.get("direction_counts", layout)
     return directions[..., :shapes], directions[..., layout[0] : layout[0] + expressions]
 

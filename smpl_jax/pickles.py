@@ -139,7 +139,7 @@ def _record_type(name: str) -> type[Record]:
 
 def _canonical(module: str, name: str) -> str:
     """Drops the private submodules that NumPy and SciPy have moved their classes between."""
-    if module.startswith(("numpy.core.", "numpy._core.")):
+    if module.startswith(("numpy.core.", "numpy._core.", "numpy.matrixlib.")):
         return f"numpy.{name}"
     if module.startswith("scipy.sparse."):
         return f"scipy.sparse.{name.replace('_array', '_matrix')}"
@@ -158,8 +158,7 @@ class _Members(Mapping[str, Any]):
             shape, fortran, dtype = read_header(stream)
             if not dtype.hasobject:
                 return _from_buffer(None, stream.read(), dtype, shape, "F" if fortran else "C")
-            objects = build(parse(stream))
-        return objects if objects.ndim else objects.item()
+            return build(parse(stream))
 
     def __contains__(self, key: object) -> bool:
         return key in self._names
@@ -186,10 +185,10 @@ def _from_buffer(state: None, data: str | bytes, dtype: np.dtype, shape: tuple[i
     return np.frombuffer(_bytes(data), dtype).reshape(shape, order=order).copy()
 
 
-def _array(state: tuple, *empty_array: Any) -> np.ndarray:
+def _array(state: tuple, *empty_array: Any) -> Any:
     shape, dtype, fortran, data = state[-4:]
-    if dtype.hasobject:
-        return np.fromiter(data, object, len(data)).reshape(shape)
+    if dtype.hasobject:  # Without axes, it only wraps something that is no array, such as a sparse matrix.
+        return np.fromiter(data, object, len(data)).reshape(shape) if shape else data[0]
     return _from_buffer(None, data, dtype, shape, "F" if fortran else "C")
 
 
@@ -214,7 +213,7 @@ def _uncompressed(state: dict[str, Any]) -> np.ndarray:
     return np.searchsorted(state["indptr"], np.arange(len(state["indices"])), side="right") - 1
 
 
-_MARKERS = {"numpy.ndarray", "builtins.object", "copyreg._reconstructor"}
+_MARKERS = {"numpy.ndarray", "numpy.matrix", "builtins.object", "copyreg._reconstructor"}
 _BUILDERS: dict[str, Builder] = {
     "_codecs.encode": lambda state, text, encoding: _bytes(text),
     "builtins.bytes": lambda state: b"",

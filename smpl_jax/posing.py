@@ -48,8 +48,9 @@ class PointModel:
             **other_poses: `left_hand_pose`, `right_hand_pose`, `jaw_pose`, `leye_pose`, `reye_pose` or `hand_pose`,
                 for the families that have them.
         """
-        poses = {"global_orient": global_orient, "body_pose": body_pose, **other_poses}
-        return _call(self.rig, poses, betas, transl, expression, rotation)
+        poses = arguments.as_arrays({"global_orient": global_orient, "body_pose": body_pose, **other_poses})
+        others = arguments.as_arrays({"betas": betas, "transl": transl, "expression": expression})
+        return _call(self.rig, poses, *others.values(), rotation)
 
     def pose(
         self,
@@ -59,7 +60,8 @@ class PointModel:
         expression: Float[ArrayLike, "*#batch expressions"] | None = None,
     ) -> BodyOutput:
         """Poses the model from every joint's rotation matrix, relative to its parent and with the root first."""
-        return _pose(self.rig, rotations, betas, transl, expression)
+        given = {"rotations": rotations, "betas": betas, "transl": transl, "expression": expression}
+        return _pose(self.rig, *arguments.as_arrays(given).values())
 
     def rest_joints(
         self,
@@ -67,7 +69,7 @@ class PointModel:
         expression: Float[ArrayLike, "*#batch expressions"] | None = None,
     ) -> Float[Array, "*batch joints 3"]:
         """Returns the kinematic joints of the shaped body before it is posed."""
-        return _rest_joints(self.rig, betas, expression)
+        return _rest_joints(self.rig, *arguments.as_arrays({"betas": betas, "expression": expression}).values())
 
     @property
     def family(self) -> Family:

@@ -7,7 +7,7 @@ import numpy as np
 
 from smpl_jax import families, pickles
 from smpl_jax.errors import InputError
-from smpl_jax.motion.clip import Motion
+from smpl_jax.motion.clip import Motion, shared_betas
 
 FORMAT_VERSION = 1
 # The SMPL-H release spells it the first way and the SMPL-X release the second.
@@ -23,11 +23,11 @@ def read_amass(path: str | Path) -> Motion:
             raise InputError("it lacks 'poses', 'trans' or 'mocap_framerate'. Give a motion, not a subject's shape.")
         poses = np.asarray(arrays["poses"], float)
         return Motion(
-            rotvecs=poses.reshape(len(poses), poses.shape[-1] // 3, 3),
+            rotvecs=poses if poses.ndim == 3 else poses.reshape(len(poses), poses.shape[-1] // 3, 3),
             transl=np.asarray(arrays["trans"], float),
-            fps=float(rates[0]),
-            betas=arrays.get("betas"),
-            gender=np.asarray(arrays.get("gender", "neutral")).astype(str).item(),
+            fps=float(np.squeeze(rates[0])),
+            betas=shared_betas(arrays.get("betas")),
+            gender=_gender(arrays.get("gender", "neutral")),
             expression=arrays.get("expression"),
         )
 
@@ -41,6 +41,7 @@ def write_amass(path: str | Path, motion: Motion) -> None:
         arrays |= dict(zip(_SMPLX_PARTS, np.split(poses, ends[:-1], axis=1), strict=True))
     if motion.expression is not None:
         arrays["expression"] = motion.expression
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
     with Path(path).open("wb") as stream:
         np.savez_compressed(
             stream,
@@ -52,3 +53,8 @@ def write_amass(path: str | Path, motion: Motion) -> None:
             format_version=FORMAT_VERSION,
             **arrays,
         )
+
+
+def _gender(stored: Any) -> str:
+    """Some files hold bytes, and scripts that pass those through `str` leave the text b'female'."""
+    return np.asarray(stored).astype(str).item().removeprefix("b'").removesuffix("'").lower()

@@ -20,6 +20,13 @@ BODY_FAMILIES = (families.SMPL, families.SMPLH, families.SMPLX)
 GENDERS = ("neutral", "male", "female")
 
 
+def shared_betas(betas: np.ndarray | None) -> np.ndarray | None:
+    """Returns one row of betas that are repeated for every frame, and any others as they are."""
+    if betas is not None and betas.ndim == 2 and len(betas) and (betas == betas[0]).all():
+        return betas[0]
+    return betas
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Motion:
     """A sequence of poses of an SMPL, SMPL-H or SMPL-X body.
@@ -59,12 +66,11 @@ class Motion:
     ) -> "Motion":
         """Builds a motion from a body's keywords, with frames as their one leading axis.
 
-        The open body's betas are left out, because every reader of a motion file would take them for SMPL's.
+        A body does not know its gender, so name it for a gendered model. The open body's betas are left out,
+        because every reader of a motion file would take them for SMPL's.
         """
         given = {name: np.asarray(value) for name, value in params.items() if value is not None}
-        betas = None if body.fingerprint.is_open else given.get("betas")
-        if betas is not None and betas.ndim == 2 and (betas == betas[:1]).all():
-            betas = betas[0]
+        betas = None if body.fingerprint.is_open else shared_betas(given.get("betas"))
         parts = {
             "pose": (arguments.full_rotvecs(body.rig, given), 2),
             "transl": (jnp.asarray(given.get("transl", np.zeros(3))), 1),

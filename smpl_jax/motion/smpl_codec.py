@@ -27,6 +27,8 @@ def read_smpl(path: str | Path) -> Motion:
             raise InputError(f"its codecVersion is newer than {CODEC_VERSION}. Export it in that version.")
         if int(arrays.get("smplVersion", -1)) not in range(len(BODY_FAMILIES)):
             raise InputError("its smplVersion is missing, or is not SMPL, SMPL-H or SMPL-X. Export it as one of those.")
+        if int(arrays.get("gender", 0)) not in range(len(GENDERS)):
+            raise InputError("its gender is not 0 (neutral), 1 (male) or 2 (female). Export it again.")
         if np.any(arrays.get("vertexOffsets", 0)):
             warnings.warn(f"{path}: its vertexOffsets are ignored.", stacklevel=2)
         frames = int(arrays.get("frameCount", 1))
@@ -53,6 +55,7 @@ def write_smpl(path: str | Path, motion: Motion) -> None:
         "expressionParameters": motion.expression,
     }
     arrays: dict[str, Any] = {key: np.asarray(value, np.float32) for key, value in floats.items() if value is not None}
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
     with Path(path).open("wb") as stream:
         np.savez_compressed(
             stream,

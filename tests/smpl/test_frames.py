@@ -1,3 +1,5 @@
+import chex
+import jax
 import numpy as np
 import pytest
 from scipy.spatial import KDTree
@@ -51,3 +53,37 @@ def test_mirroring_exchanges_hands_and_eyes_and_reflects_the_pelvis(body):
 def test_a_single_hand_cannot_be_mirrored(tmp_path):
     with pytest.raises(InputError, match="other MANO file"):
         frames.mirrored(load_seeded(tmp_path, families.MANO), {})
+
+
+def test_a_root_with_a_joint_axis_is_one_root_per_body(body):
+    params = random_params(body, (3,))
+    converted = frames.from_easymocap(body, params | {"global_orient": params["global_orient"][:, None]})
+    np.testing.assert_allclose(converted["transl"], frames.from_easymocap(body, params)["transl"], strict=True)
+
+
+def test_parameters_may_be_lists_as_json_gives_them(body):
+    params = random_params(body, (3,))
+    converted = frames.to_easymocap(body, {name: value.tolist() for name, value in params.items()})
+    chex.assert_trees_all_close(converted, frames.to_easymocap(body, params), atol=1e-6)
+
+
+def test_a_rotation_may_be_traced(body):
+    params, rotations = random_params(body), Rotation.random(3, 0).as_matrix()
+    mapped = jax.vmap(lambda rotation: frames.transformed(body, params, rotation, np.ones(3)))(rotations)
+    expected = frames.transformed(body, params, rotations, np.ones(3))
+    np.testing.assert_allclose(mapped["transl"], expected["transl"], atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("params", "rotation", "message"),
+    [
+        ({}, np.diag([1, -1, 1]), "reflection"),
+        ({}, 1000 * np.eye(3), "scales"),
+        ({"Rh": np.ones(3)}, np.eye(3), "takes no Rh"),
+        ({"global_orient": np.eye(3), "body_pose": np.tile(np.eye(3), (21, 1, 1))}, np.eye(3), "body_pose must end"),
+        ({"transl": np.zeros((4, 3))}, np.tile(np.eye(3), (2, 1, 1)), r"params \(4,\), rotation \(2,\)"),
+    ],
+)
+def test_what_would_give_a_wrong_body_is_refused(body, params, rotation, message):
+    with pytest.raises(InputError, match=message):
+        frames.transformed(body, params, rotation, np.zeros(3))

@@ -55,6 +55,7 @@ def test_an_npz_may_hold_a_sparse_regressor_and_objects_that_are_never_read(tmp_
         ("basicmodel_neutral_lbs_10_207_0_v1.1.0.pkl", families.SMPL, {}),
         ("smplh/male/model.npz", families.SMPLH, {"model_type": "smplh", "gender": "male"}),
         ("SMPLX_NEUTRAL.npz", families.SMPLX, {"model_type": "smplx"}),
+        ("smplx/SMPLX_FEMALE.pkl", families.SMPLX, {"model_type": "SMPLX", "gender": "female"}),
     ],
 )
 def test_a_folder_and_a_gender_find_the_file(tmp_path, name, family, options):
@@ -65,6 +66,37 @@ def test_a_folder_and_a_gender_find_the_file(tmp_path, name, family, options):
     assert smpl_jax.load(tmp_path, **options).family is family
     with pytest.raises(MissingFileError, match=r"_(FE)?MALE\.pkl or \.npz in"):
         smpl_jax.load(tmp_path, **options | {"gender": "male" if options.get("gender") == "female" else "female"})
+
+
+def test_the_newest_release_in_a_folder_is_chosen(tmp_path):
+    for name, directions in [("basicmodel_f_lbs_10_207_0_v1.1.0", 300), ("basicModel_f_lbs_10_207_0_v1.0.0", 10)]:
+        (tmp_path / f"{name}.pkl").write_bytes(pickle.dumps(seeded_model(families.SMPL, 40, directions)))
+    assert smpl_jax.load(tmp_path, 300, gender="female").num_betas == 300
+
+
+def test_the_open_body_is_not_passed_off_as_a_gendered_one():
+    with pytest.raises(InputError, match="no female version"):
+        smpl_jax.load("open", gender="female")
+
+
+@pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
+@pytest.mark.parametrize("clean", [scipy.sparse.csc_matrix.todense, np.array], ids=["todense", "wrapped"])
+def test_a_pickle_that_was_cleaned_by_hand_loads(tmp_path, clean):
+    model = small_model()
+    regressor = clean(scipy.sparse.csc_matrix(model["J_regressor"]))
+    (tmp_path / "body.pkl").write_bytes(pickle.dumps(model | {"J_regressor": regressor}))
+    expected = model["J_regressor"] @ model["v_template"]
+    np.testing.assert_allclose(smpl_jax.load(tmp_path / "body.pkl").rest_joints(), expected, atol=1e-6)
+
+
+def test_shape_directions_are_never_taken_for_expressions(tmp_path):
+    for count in (26, 300):
+        np.savez(tmp_path / f"{count}.npz", **seeded_model(families.SMPLX, 40, count))
+    assert smpl_jax.load(tmp_path / "300.npz", 300, num_expression_coeffs=0).num_betas == 300
+    with pytest.raises(InputError, match="num_expression_coeffs=10"):
+        smpl_jax.load(tmp_path / "300.npz")
+    with pytest.raises(InputError, match="do not tell shape from expression"):
+        smpl_jax.load(tmp_path / "26.npz")
 
 
 def test_a_missing_file_says_how_to_obtain_one(tmp_path):

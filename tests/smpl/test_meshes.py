@@ -18,6 +18,11 @@ def test_normals_of_a_sphere_point_away_from_its_centre():
     np.testing.assert_allclose(np.linalg.norm(normals, axis=-1), 1, atol=1e-6)
 
 
+def test_normals_refuse_the_faces_of_a_larger_mesh(open_body):
+    with pytest.raises(InputError, match="does not suit the faces"):
+        smpl_jax.vertex_normals(open_body.template[:108], open_body.faces)
+
+
 def test_an_exported_mesh_is_closed_and_keeps_the_vertex_order(tmp_path, open_body):
     smpl_jax.to_trimesh(open_body.template, open_body.faces).export(tmp_path / "body.ply")
     mesh = trimesh.load(tmp_path / "body.ply", process=False)

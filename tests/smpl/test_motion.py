@@ -28,8 +28,8 @@ def test_a_motion_poses_the_same_body_after_either_file(tmp_path, family):
     params = random_params(body, (4,))
     params["betas"][:] = params["betas"][0]
     for write, read in [(write_amass, read_amass), (write_smpl, read_smpl)]:
-        write(tmp_path / "motion", Motion.from_params(body, params, fps=25, gender="male"))
-        motion = read(tmp_path / "motion")
+        write(tmp_path / write.__name__ / "motion", Motion.from_params(body, params, fps=25, gender="male"))
+        motion = read(tmp_path / write.__name__ / "motion")
         assert (motion.family, motion.fps, motion.gender, len(motion)) == (family, 25, "male", 4)
         posed = body.pose(motion.rotations_for(body), motion.betas, motion.transl, motion.expression)
         np.testing.assert_allclose(posed.vertices, body(**params).vertices, atol=1e-5)
@@ -55,6 +55,24 @@ def test_an_amass_motion_poses_smpl_with_its_hands_at_rest(tmp_path, open_body):
     np.testing.assert_array_equal(motion.rotations_for(open_body), expected)
 
 
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"gender": "b'female'"},
+        {"gender": "Female"},
+        {"betas": np.arange(16.0)[None]},
+        {"betas": np.tile(np.arange(16.0), (4, 1))},
+        {"mocap_framerate": [120]},
+        {"poses": np.arange(4 * 156.0).reshape(4, 52, 3)},
+    ],
+)
+def test_an_amass_motion_that_a_script_saved_again_reads_the_same(tmp_path, change):
+    arrays = {"poses": np.arange(4 * 156.0).reshape(4, 156), "trans": np.ones((4, 3)), "betas": np.arange(16.0)}
+    arrays |= {"gender": "female", "mocap_framerate": 120.0}
+    motion, expected = (read_amass(save(tmp_path / "a.npz", **keys)) for keys in (arrays | change, arrays))
+    np.testing.assert_equal(dataclasses.asdict(motion), dataclasses.asdict(expected))
+
+
 def test_the_open_bodys_betas_are_not_passed_off_as_smpls(open_body):
     assert Motion.from_params(open_body, random_params(open_body, (4,)), fps=30).betas is None
 
@@ -74,6 +92,7 @@ def test_a_shape_alone_is_one_frame_at_rest_and_offsets_are_not_dropped_silently
         (read_amass, {"poses": np.zeros((2, 66)), "trans": np.zeros((2, 3)), "mocap_framerate": 60}, "24, 52 or 55"),
         (read_amass, {"poses": np.zeros((2, 72)), "trans": np.zeros((3, 3)), "mocap_framerate": 60}, "translations"),
         (read_amass, {"poses": np.zeros((2, 72)), "trans": np.zeros((2, 3)), "mocap_framerate": 0}, "frame rate"),
+        (read_smpl, {"smplVersion": 0, "gender": -1}, "gender"),
         (read_smpl, {"smplVersion": 5}, "smplVersion"),
         (read_smpl, {"smplVersion": 0, "codecVersion": 3}, "codecVersion"),
         (read_smpl, {"smplVersion": 0, "frameCount": 1, "bodyPose": np.zeros((1, 22, 3))}, "bodyPose"),

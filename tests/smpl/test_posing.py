@@ -122,6 +122,8 @@ def test_bad_subset_indices_are_refused(body, indices):
         ({"transl": np.zeros(2)}, "transl has shape"),
         ({"transl": np.zeros((2, 3)), "betas": np.zeros((3, 10))}, r"betas \(3,\), transl \(2,\)"),
         ({"rotation": "euler"}, "euler"),
+        ({"gender": "male"}, "gender is not an array"),
+        ({"betas": [[0, 1], [2]]}, "betas is not an array"),
     ],
 )
 def test_bad_arguments_are_refused_by_name(body, params, message):
@@ -165,3 +167,10 @@ added = {name.partition(".")[0] for name in sys.modules} - before - sys.stdlib_m
 assert added <= {"smpl_jax", "wadler_lindig"}, added  # jaxtyping brings the second.
 """
     run_python(code)
+
+
+def test_lists_and_tensors_pose_the_body_as_arrays_do(body):
+    torch = pytest.importorskip("torch")
+    params = random_params(body, (3,))
+    for convert in (np.ndarray.tolist, torch.from_numpy):
+        assert_close(body(**{name: convert(value) for name, value in params.items()}), body(**params))
