@@ -2,9 +2,9 @@
 
 import functools
 import heapq
-import itertools
 import math
 import operator
+from collections.abc import Iterable
 
 import numpy as np
 from jaxtyping import Int
@@ -16,6 +16,8 @@ from smpl_jax.model import BodyModel
 def subsample(body: BodyModel, count: int) -> Int[np.ndarray, " count"]:
     """Returns `count` vertex indices, ascending, by collapsing the edges of least quadric error onto one end.
 
+    Errors are measured against the original faces throughout, so finely meshed parts such as hands keep their share.
+    A collapse that would pinch or fold the surface waits until no other is left, so limbs stay tubes.
     Smaller counts are subsets of larger ones. For 6,890 vertices the paper's levels are 431, 216, 108 and 54.
     The choice depends on the template, so store the indices with anything that is trained on them.
     """
@@ -31,53 +33,78 @@ def subsample(body: BodyModel, count: int) -> Int[np.ndarray, " count"]:
 @functools.lru_cache(maxsize=4)
 def _removal_order(template_bytes: bytes, face_bytes: bytes) -> tuple[int, ...]:
     points = np.frombuffer(template_bytes, np.float32).reshape(-1, 3).astype(float)
-    faces = np.frombuffer(face_bytes, np.int32).reshape(-1, 3)
-    # Edges are tracked apart from faces, so that a limb that has thinned to a line can still collapse.
-    edges = _distinct(faces[:, [0, 1, 1, 2, 2, 0]].reshape(-1, 2))
-    everything = np.arange(len(points))
-    order = np.setdiff1d(everything, edges).tolist()
-    for factor in itertools.chain((4, 4), itertools.repeat(2)):
-        if not len(edges):
-            break
-        remaining = len(points) - len(order)
-        removed, merged_into = _collapse(points, faces, edges, remaining - math.ceil(remaining / factor))
-        order += removed
-        faces, edges = _distinct(merged_into[faces]), _distinct(merged_into[edges])
-    return (*order, *np.setdiff1d(everything, order).tolist())
+    faces = _distinct(np.frombuffer(face_bytes, np.int32).reshape(-1, 3))
+    order = np.setdiff1d(np.arange(len(points)), faces).tolist() + _Surface(points, faces).collapse()
+    return (*order, *np.setdiff1d(np.arange(len(points)), order).tolist())
 
 
-def _collapse(points: np.ndarray, faces: np.ndarray, edges: np.ndarray, count: int) -> tuple[list[int], np.ndarray]:
-    """Collapses `count` edges. Returns the removed vertices in order, and the survivor that each vertex joined."""
-    homogeneous = np.pad(points, [(0, 0), (0, 1)], constant_values=1)
-    # As flat lists, a quadric's value at a point is one dot product, far cheaper than a NumPy call.
-    monomials, quadrics = _outer(homogeneous).tolist(), _quadrics(points, faces).tolist()
-    parent = list(range(len(points)))
+class _Surface:
+    """A mesh under decimation. On so few numbers at a time, lists and sets are far cheaper than NumPy calls."""
 
-    def survivor(vertex: int) -> int:
-        while parent[vertex] != vertex:
-            vertex = parent[vertex]
-        return vertex
+    def __init__(self, points: np.ndarray, faces: np.ndarray) -> None:
+        self._points = points.tolist()
+        self._monomials = _outer(np.pad(points, [(0, 0), (0, 1)], constant_values=1)).tolist()
+        self._quadrics = _quadrics(points, faces).tolist()
+        # For each vertex, the edges that lie opposite it in its triangles.
+        self._rims: list[set[frozenset[int]]] = [set() for _ in points]
+        for face in faces.tolist():
+            self._add(face)
 
-    def priced(a: int, b: int) -> tuple[float, int, int]:
-        quadric = list(map(operator.add, quadrics[a], quadrics[b]))
-        at_a, at_b = (math.fsum(map(operator.mul, quadric, monomials[end])) for end in (a, b))
-        return (at_a, a, b) if at_a <= at_b else (at_b, b, a)
+    def collapse(self) -> list[int]:
+        """Collapses edges until no triangle is left, and returns the removed vertices in order."""
+        queue = sorted(self._offer(a, b) for a in range(len(self._rims)) for b in self._neighbours(a))
+        removed = []
+        while queue:
+            postponed, cost, kept, gone = heapq.heappop(queue)
+            if gone not in self._neighbours(kept):
+                continue
+            if (offer := self._offer(kept, gone))[1] > cost:
+                heapq.heappush(queue, offer)
+            elif not postponed and self._spoils(kept, gone):
+                heapq.heappush(queue, (True, cost, kept, gone))
+            else:
+                for other in self._neighbours(gone) - self._neighbours(kept) - {kept}:
+                    heapq.heappush(queue, self._offer(kept, other))
+                    heapq.heappush(queue, self._offer(other, kept))
+                self._merge(kept, gone)
+                removed.append(gone)
+        return removed
 
-    queue = sorted(itertools.starmap(priced, edges.tolist()))
-    removed: list[int] = []
-    while queue and len(removed) < count:
-        queued_cost, a, b = heapq.heappop(queue)
-        a, b = survivor(a), survivor(b)
-        if a == b:
-            continue
-        cost, kept, gone = priced(a, b)
-        if cost > queued_cost:
-            heapq.heappush(queue, (cost, kept, gone))
-            continue
-        quadrics[kept] = list(map(operator.add, quadrics[kept], quadrics[gone]))
-        parent[gone] = kept
-        removed.append(gone)
-    return removed, np.array([survivor(vertex) for vertex in range(len(points))])
+    def _neighbours(self, vertex: int) -> set[int]:
+        return set().union(*self._rims[vertex])
+
+    def _offer(self, kept: int, gone: int) -> tuple[bool, float, int, int]:
+        quadric = map(operator.add, self._quadrics[kept], self._quadrics[gone])
+        return False, _dot(quadric, self._monomials[kept]), kept, gone
+
+    def _spoils(self, kept: int, gone: int) -> bool:
+        """Whether the ends share a neighbour outside their common triangles, or another triangle would turn over."""
+        moved = [edge for edge in self._rims[gone] if kept not in edge]
+        if len(self._neighbours(kept) & self._neighbours(gone)) > len(self._rims[gone]) - len(moved):
+            return True
+        for a, b in map(sorted, moved):
+            edge, old, new = ([*map(operator.sub, self._points[end], self._points[a])] for end in (b, gone, kept))
+            # The two sides differ by the dot product of the old and new normals.
+            if _dot(edge, edge) * _dot(old, new) <= _dot(edge, old) * _dot(edge, new):
+                return True
+        return False
+
+    def _merge(self, kept: int, gone: int) -> None:
+        self._quadrics[kept] = list(map(operator.add, self._quadrics[kept], self._quadrics[gone]))
+        for a, b in self._rims[gone]:
+            self._rims[a].remove(frozenset((b, gone)))
+            self._rims[b].remove(frozenset((a, gone)))
+            if kept not in (a, b):
+                self._add([a, b, kept])
+        self._rims[gone] = set()
+
+    def _add(self, face: list[int]) -> None:
+        for corner in face:
+            self._rims[corner].add(frozenset(face) - {corner})
+
+
+def _dot(first: Iterable[float], second: Iterable[float]) -> float:
+    return math.fsum(map(operator.mul, first, second))
 
 
 def _quadrics(points: np.ndarray, faces: np.ndarray) -> np.ndarray:
@@ -95,7 +122,7 @@ def _outer(rows: np.ndarray) -> np.ndarray:
     return (rows[:, :, None] * rows[:, None]).reshape(len(rows), 16)
 
 
-def _distinct(cells: np.ndarray) -> np.ndarray:
-    """Drops the edges or faces that repeat a vertex, and duplicates."""
-    cells = np.sort(cells, axis=1)
-    return np.unique(cells[(np.diff(cells, axis=1) > 0).all(axis=1)], axis=0)
+def _distinct(faces: np.ndarray) -> np.ndarray:
+    """Drops the faces that repeat a vertex, and duplicates."""
+    faces = np.sort(faces, axis=1)
+    return np.unique(faces[(np.diff(faces, axis=1) > 0).all(axis=1)], axis=0)

@@ -42,6 +42,11 @@ def test_subsampled_levels_are_nested_and_cover_the_body(open_body):
     assert KDTree(template[levels[3]]).query(template)[0].max() < 0.2
 
 
+def test_subsampling_leaves_points_on_every_part_of_each_limb(open_body):
+    bones = np.asarray(open_body.skinning_weights)[smpl_jax.subsample(open_body, 108)].argmax(axis=1)
+    assert {1, 2, 4, 5, 7, 8, 10, 11, *range(16, 24)} <= set(bones.tolist())
+
+
 def test_subsampling_a_box_keeps_its_corners(tmp_path):
     box = trimesh.creation.box((1, 2, 3)).subdivide().subdivide()
     model = seeded_model(families.MANO, len(box.vertices)) | {"v_template": box.vertices, "f": box.faces}
