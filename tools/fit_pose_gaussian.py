@@ -9,23 +9,29 @@ from hmr_core.priors.mocap import PoseSet, read_collection
 from smpl_jax.fitting.gaussian import FORMAT_VERSION, SHIPPED_FILE
 from tools.fit_pose_mixtures import IMPORTANCE
 
-PROTOTYPES = 12
-# Radians of independent spread on every axis. Capture holds some axes still that real bodies do move.
-SLACK = 0.05
-WIDENING = 1.5  # New performers stray further from the mean than the few that it was taken over.
+COMPONENTS, DRAWS, ROUNDS = 12, 40_000, 4
+# A few performers understate how new ones move. These were chosen by leaving training subjects out in turn.
+POOLING = 0.15  # The share of the overall covariance in each component's.
+DECORRELATION = 0.3  # Correlations shrink by this share.
+WIDENING = 1.7
+SLACK = 0.03  # Radians of independent spread on every axis. Capture holds some axes still that real bodies do move.
 
 
-def fit_gaussian(poses: PoseSet) -> dict[str, np.ndarray]:
-    """Returns the arrays of a `GaussianPrior`."""
+def fit_gaussians(poses: PoseSet) -> dict[str, np.ndarray]:
+    """Returns the arrays of a `GaussianPrior`. Clusters begin as k-means, and poses then move to the likeliest."""
     rng = np.random.default_rng(0)
-    angles, drawn = (rotvecs[:, 1:22].reshape(-1, 63) for rotvecs in (poses.rotvecs, poses.draw(rng, 20_000)))
-    covariance = WIDENING * np.cov(angles.T, aweights=poses.probabilities) + SLACK**2 * np.eye(63)
-    _, labels = kmeans2(drawn * IMPORTANCE[3:66], PROTOTYPES, iter=30, minit="++", rng=rng)
-    arrays = {
-        "mean": poses.probabilities @ angles,
-        "precision": np.linalg.inv(covariance),
-        "prototypes": np.array([drawn[labels == label].mean(axis=0) for label in range(PROTOTYPES)]),
-    }
+    angles = poses.draw(rng, DRAWS)[:, 1:22].reshape(-1, 63).astype(float)
+    _, labels = kmeans2(angles * IMPORTANCE[3:66], COMPONENTS, iter=30, minit="++", rng=rng)
+    for _ in range(1 + ROUNDS):
+        clusters = [angles[labels == label] for label in np.unique(labels)]
+        means = np.array([cluster.mean(axis=0) for cluster in clusters])
+        spreads = (1 - POOLING) * np.array([np.cov(cluster.T) for cluster in clusters]) + POOLING * np.cov(angles.T)
+        spreads *= WIDENING * np.where(np.eye(63), 1, 1 - DECORRELATION)
+        precisions = np.linalg.inv(spreads + SLACK**2 * np.eye(63))
+        peaks = np.log([len(cluster) for cluster in clusters]) + np.linalg.slogdet(precisions)[1] / 2
+        offsets = angles - means[:, None]
+        labels = np.argmax(peaks[:, None] - np.sum(offsets @ precisions * offsets, axis=2) / 2, axis=0)
+    arrays = {"prototypes": means, "precisions": precisions, "log_peaks": peaks - peaks.max()}
     return {name: array.astype(np.float32) for name, array in arrays.items()}
 
 
@@ -33,7 +39,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("mocap", help="folder with index.csv and the BVH archives")
     poses = read_collection(parser.parse_args().mocap, "train")
-    np.savez_compressed(SHIPPED_FILE, format_version=FORMAT_VERSION, subjects=poses.subjects, **fit_gaussian(poses))
+    np.savez_compressed(SHIPPED_FILE, format_version=FORMAT_VERSION, subjects=poses.subjects, **fit_gaussians(poses))
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from jaxtyping import Bool, Float
 from smpl_jax.errors import InputError
 from smpl_jax.fitting.objectives import Observations, roughness
 from smpl_jax.fitting.start import Starts
-from smpl_jax.fitting.unknowns import Estimate, Unknowns
+from smpl_jax.fitting.unknowns import Estimate
 from smpl_jax.fitting.vposer import JOINTS, VPoser
 from smpl_jax.posing import PointModel
 from smpl_jax.rotations import matrix_from_6d, matrix_from_rotvec, rotvec_from_matrix, sixd_from_matrix
@@ -51,16 +51,16 @@ class Adam:
     angle_weight: float = 5e-5
 
     def solve(
-        self, unknowns: Unknowns, observations: Observations, near: Float[Array, "rows 3"] | None
+        self, starts: Starts, observations: Observations, near: Float[Array, "rows 3"] | None
     ) -> tuple[Estimate, Bool[Array, " rows"]]:
         """Fits each row alone. Adam treats every variable apart, so one loop over the summed cost does that."""
-        return _descend(self, unknowns, observations, near, None)
+        return _descend(self, starts, observations, near, None)
 
     def solve_sequence(
-        self, unknowns: Unknowns, observations: Observations, near: Float[Array, "frames 3"] | None, smoothing: Array
+        self, starts: Starts, observations: Observations, near: Float[Array, "frames 3"] | None, smoothing: Array
     ) -> tuple[Estimate, Bool[Array, " frames"]]:
         """Fits frames that share their betas."""
-        return _descend(self, unknowns, observations, near, smoothing)
+        return _descend(self, starts, observations, near, smoothing)
 
 
 @jax.custom_jvp
@@ -74,15 +74,16 @@ def _refuse(primals: Any, tangents: Any) -> Any:
 
 
 def _descend(
-    adam: Adam, unknowns: Unknowns, observations: Observations, near: Array | None, smoothing: Array | None
+    adam: Adam, starts: Starts, observations: Observations, near: Array | None, smoothing: Array | None
 ) -> tuple[Estimate, Array]:
+    unknowns = starts.unknowns
     if "body_pose" not in unknowns.slices:
         raise InputError(f'solver="adam" poses a whole body, not {unknowns.rig.family.name}. Use the default solver.')
     if adam.wrist_term not in ("wrists", "hands") or adam.steps < 1:
         raise InputError('Adam needs a wrist_term of "wrists" or "hands", and at least one step.')
     observations = _not_differentiable(observations)
     model, arrays = PointModel(unknowns.rig), (observations.targets, observations.weights)
-    variables = _first_variables(adam.prior, unknowns, observations, near, shared_shape=smoothing is not None)
+    variables = _first_variables(adam.prior, starts, observations, near, shared_shape=smoothing is not None)
     undecoded = matrix_from_rotvec(unknowns.rotvecs(jnp.zeros(unknowns.size, variables.root.dtype))[1 + JOINTS :])
     undecoded = jnp.broadcast_to(undecoded, (len(variables.root), *undecoded.shape))
 
@@ -127,7 +128,7 @@ def _descend(
     first = variables, optimiser.init(variables), jnp.full_like(scale, jnp.inf)
     (variables, _, _), costs = jax.lax.scan(step, first, length=adam.steps)
     vector = unknowns.joined(
-        betas=variables.betas, transl=variables.transl, body_pose=_flat_rotvecs(adam.prior.decode(variables.latent))
+        betas=variables.betas, transl=variables.transl, body_pose=adam.prior.rotvecs(variables.latent)
     )
     # At a constant rate Adam never stands still, so it has converged once its last fifth has gained little.
     settled = costs.min(axis=0) > _SETTLED_RATIO * costs[: max(1, adam.steps * 4 // 5)].min(axis=0)
@@ -135,16 +136,14 @@ def _descend(
 
 
 def _first_variables(
-    prior: VPoser, unknowns: Unknowns, observations: Observations, near: Array | None, shared_shape: bool
+    prior: VPoser, starts: Starts, observations: Observations, near: Array | None, shared_shape: bool
 ) -> _Variables:
     """The paper does not say. These are the mean shape and latent, moved rigidly onto the targets."""
-    rows, dtype = len(observations.targets), observations.targets.dtype
-    latent = jnp.zeros((1, prior.num_latents), dtype)
-    starts = Starts(unknowns, unknowns.joined(body_pose=_flat_rotvecs(prior.decode(latent))))
+    unknowns, rows, dtype = starts.unknowns, len(observations.targets), observations.targets.dtype
     arrays = observations.targets, observations.weights
     first = jax.vmap(lambda row, place: starts.best(observations.rows(row), place, 1))(arrays, near)
     return _Variables(
-        latent=jnp.tile(latent, (rows, 1)),
+        latent=jnp.zeros((rows, prior.num_latents), dtype),
         root=sixd_from_matrix(first.base[:, 0]),
         betas=jnp.zeros((1 if shared_shape else rows, unknowns.rig.num_betas), dtype),
         transl=first.vector[:, 0, unknowns.slices["transl"]],
@@ -162,7 +161,3 @@ def _penalties(adam: Adam, variables: _Variables, pose: Float[Array, "rows joint
     if adam.wrist_term == "wrists":
         total += adam.wrist_weight * jnp.sum(angles[:, len(_HINGES) :] ** 2, axis=(1, 2))
     return total
-
-
-def _flat_rotvecs(rotations: Float[Array, "rows 21 3 3"]) -> Float[Array, "rows 63"]:
-    return rotvec_from_matrix(rotations).reshape(len(rotations), 3 * JOINTS)

@@ -16,12 +16,16 @@ def as_array(values: ArrayLike) -> Array | np.ndarray:
     return values if isinstance(values, Array) else np.asarray(values)
 
 
-def checked_indices(indices: ArrayLike, available: int, kind: str) -> Array | np.ndarray:
+def flat_indices(indices: ArrayLike) -> Array | np.ndarray:
     array = as_array(indices)
-    valid = array.ndim == 1 and array.size > 0 and array.dtype.kind in "iu"
-    if not valid or (_concrete(array) and not 0 <= np.min(np.asarray(array)) <= np.max(np.asarray(array)) < available):
-        raise InputError(f"indices must be a flat list of {kind} numbers from 0 to {available - 1}.")
+    if array.ndim != 1 or not array.size or array.dtype.kind not in "iu":
+        raise InputError("indices must be a flat list of one or more whole numbers.")
     return array
+
+
+def check_range(indices: Array | np.ndarray, available: int, kind: str) -> None:
+    if _concrete(indices) and not 0 <= np.min(np.asarray(indices)) <= np.max(np.asarray(indices)) < available:
+        raise InputError(f"indices must be {kind} numbers from 0 to {available - 1}.")
 
 
 def check_shape(targets: Array | np.ndarray, trailing: tuple[int, ...], meaning: str) -> None:

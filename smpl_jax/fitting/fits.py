@@ -1,10 +1,9 @@
 """The calls that fit a body. Each checks its arguments and then runs one jitted program."""
 
-import dataclasses
 import functools
 import math
 from collections.abc import Callable, Mapping
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
@@ -18,37 +17,16 @@ from smpl_jax.fitting import checks
 from smpl_jax.fitting.adam import Adam
 from smpl_jax.fitting.levenberg_marquardt import LevenbergMarquardt
 from smpl_jax.fitting.objectives import Observations
-from smpl_jax.fitting.results import Fit
-from smpl_jax.fitting.unknowns import Unknowns
+from smpl_jax.fitting.points import VERTICES, select
+from smpl_jax.fitting.results import BodyParams, Fit
+from smpl_jax.fitting.staging import compiled
+from smpl_jax.fitting.start import Starts
 from smpl_jax.model import BodyModel
-from smpl_jax.posing import PointModel
-from smpl_jax.rig import Rig
 
 Solver = Literal["lm", "adam"] | LevenbergMarquardt | Adam
 
 _SOLVERS = {"lm": LevenbergMarquardt, "adam": Adam}
 _FEWEST_TARGETS = 3
-
-
-class _Points(NamedTuple):
-    """The points that have targets: those of a rig (None for the body's vertices), or some of them."""
-
-    rig: Rig | None
-    indices: Array | np.ndarray | None
-
-    def size(self, whole: Rig) -> int:
-        rig = self.rig or whole
-        if self.indices is not None:
-            return len(self.indices)
-        return rig.basis.shape[-1] if rig.pooling is None else len(rig.pooling)
-
-    def selected(self, whole: Rig) -> Rig:
-        rig, indices = self.rig or whole, self.indices
-        if indices is None:
-            return rig
-        if rig.pooling is not None:
-            return dataclasses.replace(rig, pooling=rig.pooling[indices])
-        return dataclasses.replace(rig, basis=rig.basis[..., indices], weights=rig.weights[:, indices])
 
 
 def fit_vertices(
@@ -76,8 +54,7 @@ def fit_vertices(
         solver: "lm" is Levenberg-Marquardt, and is differentiable. "adam" is the recipe of LMT. Pass a
             `LevenbergMarquardt` or an `Adam` to change their settings.
     """
-    points = _some(body, None, indices)
-    return _fit_3d(body, points, targets, weights, robust, _smoothing(sequence, smoothing), solver)
+    return _fit_3d(body, VERTICES, indices, targets, weights, robust, _smoothing(sequence, smoothing), solver)
 
 
 def fit_joints(
@@ -98,8 +75,7 @@ def fit_joints(
         skeleton: A keypoint set of the body, such as "coco". By default the targets are the kinematic joints.
         indices: The joints of that skeleton that have targets; all of them by default.
     """
-    points = _some(body, _skeleton_rig(body, skeleton), indices)
-    return _fit_3d(body, points, targets, weights, robust, _smoothing(sequence, smoothing), solver)
+    return _fit_3d(body, skeleton, indices, targets, weights, robust, _smoothing(sequence, smoothing), solver)
 
 
 def fit_keypoints(
@@ -123,15 +99,16 @@ def fit_keypoints(
             pass cameras that change as `jax.tree_util.Partial(function, cameras)`.
         near: A point in front of every camera, within a few metres of the person, at which the search begins.
     """
-    points = _some(body, _skeleton_rig(body, skeleton), indices)
+    solver = _solver(solver)
+    starts = select(body, skeleton, indices, solver.prior)
     targets, weights, near = (checks.as_array(values) for values in (targets, weights, near))
     project = project if isinstance(project, Partial) else Partial(project)
-    pixels = _projected_shape(project, points.size(body.rig))
+    pixels = _projected_shape(project, starts.points.shape[-1])
     checks.check_shape(targets, pixels, "a pixel for each view of `project` and each joint")
     checks.check_weights(weights, targets)
     checks.check_broadcasts(near, (*targets.shape[:-3], 3), "near")
     over_time = _smoothing(sequence, smoothing)
-    return _run(body.rig, points, targets, weights, project, near, over_time, _solver(solver), robust)
+    return Fit(*_run(starts, targets, weights, project, near, over_time, solver, robust), body)
 
 
 def convert(source: BodyModel, params: Mapping[str, ArrayLike], target: BodyModel) -> Fit:
@@ -147,24 +124,6 @@ def convert(source: BodyModel, params: Mapping[str, ArrayLike], target: BodyMode
     if len(shared) < _FEWEST_TARGETS:
         raise InputError(f"{source.family.name} and {target.family.name} share no joints, so neither converts.")
     return fit_joints(target, posed.joints[..., slots[shared], :], indices=shared, robust=False)
-
-
-def _some(body: BodyModel, rig: Rig | None, indices: ArrayLike | None) -> _Points:
-    if indices is None:
-        return _Points(rig, None)
-    available = _Points(rig, None).size(body.rig)
-    return _Points(rig, checks.checked_indices(indices, available, "vertex" if rig is None else "joint"))
-
-
-def _skeleton_rig(body: BodyModel, skeleton: str | None) -> Rig:
-    return _joints_rig(body.rig) if skeleton is None else body.keypoint_model(skeleton).rig
-
-
-@jax.jit
-def _joints_rig(rig: Rig) -> Rig:
-    """A kinematic joint is a point that follows its own bone alone, and has no pose correctives."""
-    basis = jnp.pad(rig.joint_basis, [(0, len(rig.basis) - len(rig.joint_basis)), (0, 0), (0, 0)])
-    return dataclasses.replace(rig, basis=basis, weights=jnp.eye(len(rig.parents), dtype=basis.dtype), pooling=None)
 
 
 def _projected_shape(project: Partial, points: int) -> tuple[int, ...]:
@@ -194,25 +153,26 @@ def _solver(solver: Solver) -> LevenbergMarquardt | Adam:
 
 def _fit_3d(
     body: BodyModel,
-    points: _Points,
+    kind: str | None,
+    indices: ArrayLike | None,
     targets: ArrayLike,
     weights: ArrayLike,
     robust: bool,
     smoothing: float | None,
     solver: Solver,
 ) -> Fit:
+    solver = _solver(solver)
+    starts = select(body, kind, indices, solver.prior)
     targets, weights = checks.as_array(targets), checks.as_array(weights)
-    checks.check_shape(targets, (points.size(body.rig), 3), "one for each point; name a subset with `indices`")
+    checks.check_shape(targets, (starts.points.shape[-1], 3), "one for each point; name a subset with `indices`")
     checks.check_weights(weights, targets)
     checks.check_metres(targets, weights)
-    return _run(body.rig, points, targets, weights, None, None, smoothing, _solver(solver), robust)
+    return Fit(*_run(starts, targets, weights, None, None, smoothing, solver, robust), body)
 
 
-@functools.partial(jax.jit, static_argnames="robust")
-@jax.default_matmul_precision("highest")
+@functools.partial(compiled, static_argnames="robust")
 def _run(
-    whole: Rig,
-    points: _Points,
+    starts: Starts,
     targets: Array,
     weights: Array,
     project: Partial | None,
@@ -220,9 +180,9 @@ def _run(
     smoothing: Array | None,
     solver: LevenbergMarquardt | Adam,
     robust: bool,
-) -> Fit:
+) -> tuple[BodyParams, Array, Array, Array]:
     """Fits sequences if there is a `smoothing`, and otherwise independent rows."""
-    dtype, unknowns = whole.basis.dtype, Unknowns(points.selected(whole))
+    dtype, unknowns = starts.points.dtype, starts.unknowns
     targets, weights = targets.astype(dtype), jnp.broadcast_to(weights, targets.shape[:-1]).astype(dtype)
     if project is None:
         targets, weights = targets[..., None, :, :], weights[..., None, :]
@@ -236,22 +196,15 @@ def _run(
     observations = Observations.of(targets, weights, project, robust)
 
     if smoothing is None:
-        estimate, converged = solver.solve(unknowns, observations, near)
+        estimate, converged = solver.solve(starts, observations, near)
     else:
         estimate, converged = jax.lax.map(
-            lambda row: solver.solve_sequence(
-                unknowns, observations.rows(row[0]), row[1], jnp.asarray(smoothing, dtype)
-            ),
+            lambda row: solver.solve_sequence(starts, observations.rows(row[0]), row[1], jnp.asarray(smoothing, dtype)),
             ((observations.targets, observations.weights), near),
         )
 
-    params = unknowns.params(estimate)
-    mesh = PointModel(whole)(**params)  # type: ignore[arg-type]
-    if points.rig is not None:
-        fitted = unknowns.points(estimate)
-    else:
-        fitted = mesh.vertices if points.indices is None else mesh.vertices[..., points.indices, :]
-    residual = observations.residual(observations.errors(fitted.mT))
+    posed = unknowns.posed(estimate)
+    residual = observations.residual(observations.errors(posed.vertices.mT))
     converged &= jnp.isfinite(residual) & (jnp.sum(observations.weights > 0, axis=(-2, -1)) >= _FEWEST_TARGETS)
-    fit = Fit(params, mesh.vertices, mesh.joints, residual, converged)
-    return jax.tree.map(lambda array: array.reshape(batch + array.shape[len(rows) :]), fit)
+    results = unknowns.params(estimate), posed.joints, residual, converged
+    return jax.tree.map(lambda array: array.reshape(batch + array.shape[len(rows) :]), results)

@@ -15,7 +15,7 @@ from smpl_jax.fitting.gaussian import GaussianPrior
 from smpl_jax.fitting.objectives import Observations
 from smpl_jax.fitting.problems import FrameProblem, Linearisation, SequenceProblem
 from smpl_jax.fitting.start import Starts
-from smpl_jax.fitting.unknowns import Estimate, Unknowns
+from smpl_jax.fitting.unknowns import Estimate
 
 _FIRST_DAMPING = 1e-3
 _MAX_TANGENT_STEPS = 50
@@ -50,19 +50,18 @@ class LevenbergMarquardt:
     starts: int | None = dataclasses.field(default=None, metadata={"static": True})
 
     def solve(
-        self, unknowns: Unknowns, observations: Observations, near: Float[Array, "rows 3"] | None
+        self, starts: Starts, observations: Observations, near: Float[Array, "rows 3"] | None
     ) -> tuple[Estimate, Bool[Array, " rows"]]:
         """Fits each row alone."""
-        mean, precision = self.prior.over(unknowns)
-        starts = Starts(stop_gradient(unknowns), stop_gradient(self.prior.starting_vectors(unknowns)))
+        unknowns = starts.unknowns
         sparse = observations.project is not None or observations.weights.shape[-1] * 3 < 2 * unknowns.size
 
         def solve_row(row: tuple[tuple[Array, Array], Array | None]) -> tuple[Estimate, Array]:
             def problem(base: Array) -> FrameProblem:
-                return FrameProblem(unknowns, observations.rows(row[0]), base, mean, precision)
+                return FrameProblem(unknowns, observations.rows(row[0]), base, self.prior)
 
-            fixed, place = stop_gradient((observations.rows(row[0]), row[1]))
-            first = stop_gradient(starts.best(fixed, place, self.starts or (4 if sparse else 1)))
+            candidates, fixed, place = stop_gradient((starts, observations.rows(row[0]), row[1]))
+            first = candidates.best(fixed, place, self.starts or (4 if sparse else 1))
             searches = _each(lambda start: self._minimise(problem(start.base), start.vector), first)
             best = jnp.argmin(jnp.nan_to_num(searches.expansion.energy, nan=jnp.inf))
             base, search = jax.tree.map(lambda leaf: leaf[best], (first.base, searches))
@@ -71,15 +70,16 @@ class LevenbergMarquardt:
         return _each(solve_row, ((observations.targets, observations.weights), near))
 
     def solve_sequence(
-        self, unknowns: Unknowns, observations: Observations, near: Float[Array, "frames 3"] | None, smoothing: Array
+        self, starts: Starts, observations: Observations, near: Float[Array, "frames 3"] | None, smoothing: Array
     ) -> tuple[Estimate, Bool[Array, " frames"]]:
         """Fits the frames alone, and then together."""
-        alone, _ = stop_gradient(self.solve(*stop_gradient((unknowns, observations, near))))
+        unknowns = starts.unknowns
+        alone, _ = stop_gradient(self.solve(*stop_gradient((starts, observations, near))))
         # A frame without targets starts from the nearest earlier one that has some, or else from the first such.
         seen = observations.count > 0
         source = jax.lax.cummax(jnp.where(seen, jnp.arange(len(seen)), seen.argmax()))
         vectors, bases = alone.vector[source], alone.base[source]
-        problem = SequenceProblem(unknowns, observations, bases, *self.prior.over(unknowns), smoothing)
+        problem = SequenceProblem(unknowns, observations, bases, self.prior, smoothing)
         betas = jnp.median(vectors[:, unknowns.slices["betas"]], axis=0)
         search = self._minimise(problem, problem.vector(betas, vectors))
         return problem.estimate(_differentiable(problem, search)), jnp.broadcast_to(search.converged, seen.shape)
@@ -110,8 +110,19 @@ class LevenbergMarquardt:
         return stop_gradient(last._replace(vector=last.vector + jnp.where(last.converged, last.step, 0)))
 
 
+@jax.custom_jvp
 def _differentiable(problem: FrameProblem, search: _Search) -> Array:
-    """Returns the search's vector, with the derivative of a minimum: the energy's gradient stays zero there."""
+    """Returns the search's vector, with the derivative of a minimum. Nothing is traced for it until it is needed."""
+    return search.vector
+
+
+@_differentiable.defjvp
+def _move_minimum(primals: tuple[FrameProblem, _Search], tangents: tuple[FrameProblem, _Search]) -> Any:
+    return jax.jvp(lambda problem: _root_of_gradient(problem, primals[1]), primals[:1], tangents[:1])
+
+
+def _root_of_gradient(problem: FrameProblem, search: _Search) -> Array:
+    """However the problem changes, the energy's gradient stays zero at the minimum."""
     minimum = jnp.append(search.vector, jnp.log(search.expansion.variance))
     rounding = float(jnp.finfo(minimum.dtype).eps)
 

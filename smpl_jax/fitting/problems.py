@@ -10,6 +10,7 @@ from jax import Array
 from jax.scipy.linalg import cho_solve
 from jaxtyping import Float
 
+from smpl_jax.fitting.gaussian import GaussianPrior
 from smpl_jax.fitting.jacobian import points_and_jacobian
 from smpl_jax.fitting.objectives import Observations, roughness
 from smpl_jax.fitting.unknowns import Estimate, Unknowns
@@ -27,13 +28,12 @@ class Linearisation(NamedTuple):
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class FrameProblem:
-    """One body's unknowns, given its observations and a Gaussian prior."""
+    """One body's unknowns, given its observations and a prior."""
 
     unknowns: Unknowns
     observations: Observations
     base: Float[Array, "3 3"]
-    mean: Float[Array, " unknowns"]
-    precision: Float[Array, "unknowns unknowns"]
+    prior: GaussianPrior
 
     @property
     def freedom(self) -> Array:
@@ -52,9 +52,9 @@ class FrameProblem:
         squares = self.observations.squares(self.observations.errors(points))
         variance = self.observations.likeliest_variance(squares, self.freedom, variance)
         gradient, curvature = _normal_equations(self.observations, points, jacobian, variance)
-        prior_energy, prior_gradient = jax.value_and_grad(self._prior_energy)(vector)
+        prior_energy, prior_gradient, precision = self.prior.expand(self.unknowns, vector)
         energy = self.observations.energy(squares, variance, self.freedom) + prior_energy
-        return Linearisation(energy, variance, gradient + prior_gradient, curvature + self.precision)
+        return Linearisation(energy, variance, gradient + prior_gradient, curvature + precision)
 
     def inverse(self, curvature: Array, damping: Array) -> Callable[[Array], Array]:
         """Factors the damped curvature, and returns the function that solves with it."""
@@ -65,7 +65,7 @@ class FrameProblem:
         return self.observations.squares(self.observations.errors(self.unknowns.points(self.estimate(vector)).mT))
 
     def _prior_energy(self, vector: Array) -> Array:
-        return (vector - self.mean) @ (self.precision @ (vector - self.mean)) / 2
+        return self.prior.expand(self.unknowns, vector)[0]
 
 
 @jax.tree_util.register_dataclass
@@ -99,7 +99,9 @@ class SequenceProblem(FrameProblem):
         prior_energy, prior_gradient = jax.value_and_grad(self._prior_energy)(vector)
         gradient = self.vector(gradients[:, : self._shared].sum(axis=0), gradients) + prior_gradient
         energy = observations.energy(squares, variance, self.freedom) + prior_energy
-        return Linearisation(energy, variance, gradient, curvatures + self._frame_precision[None])
+        # The prior on the shape counts once, so each frame carries a share of it.
+        precisions = self._frame_priors(frames[0])[2].at[:, : self._shared, : self._shared].divide(len(self.base))
+        return Linearisation(energy, variance, gradient, curvatures + precisions)
 
     def inverse(self, curvature: Array, damping: Array) -> Callable[[Array], Array]:
         """Solves in time linear in the frames: they are block tridiagonal, and the betas a Schur complement."""
@@ -121,19 +123,19 @@ class SequenceProblem(FrameProblem):
     def _shared(self) -> int:
         return self.unknowns.rig.num_betas
 
-    @property
-    def _frame_precision(self) -> Array:
-        """The prior on the shape counts once, so each frame carries a share of it."""
-        return self.precision.at[: self._shared, : self._shared].divide(len(self.base))
+    def _frame_priors(self, estimate: Estimate) -> tuple[Array, Array, Array]:
+        return jax.vmap(self.prior.expand, (None, 0))(self.unknowns, estimate.vector)
 
     def _split(self, vector: Array) -> tuple[Array, Array]:
         return vector[: self._shared], vector[self._shared :].reshape(len(self.base), -1)
 
     def _prior_energy(self, vector: Array) -> Array:
         estimate = self.estimate(vector)
-        offsets, transl = estimate.vector - self.mean[None], estimate.vector[:, self.unknowns.slices["transl"]]
-        in_time = roughness(self.unknowns.rotations(estimate), transl, self.smoothing)
-        return jnp.sum(offsets @ self._frame_precision * offsets) / 2 + in_time
+        in_time = roughness(
+            self.unknowns.rotations(estimate), estimate.vector[:, self.unknowns.slices["transl"]], self.smoothing
+        )
+        repeated_shape = (len(self.base) - 1) * jnp.sum(vector[: self._shared] ** 2) / 2
+        return self._frame_priors(estimate)[0].sum() - repeated_shape + in_time
 
 
 def _normal_equations(
@@ -149,8 +151,8 @@ def _normal_equations(
         jacobian = x + y + z
     scales = observations.weights * observations.trust(observations.squares(errors), variance) / variance
     # With the errors as one more row, a single product gives both.
-    rows = jnp.concatenate([jacobian, errors[None]])
-    product = (rows * scales[None, :, None]).reshape(len(rows), -1) @ rows.reshape(len(rows), -1).T
+    rows = (jnp.concatenate([jacobian, errors[None]]) * jnp.sqrt(scales)[None, :, None]).reshape(len(jacobian) + 1, -1)
+    product = rows @ rows.T
     return product[-1, :-1], product[:-1, :-1]
 
 

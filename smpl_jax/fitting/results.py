@@ -7,6 +7,9 @@ import jax
 from jax import Array
 from jaxtyping import Bool, Float
 
+from smpl_jax.fitting.staging import is_direct
+from smpl_jax.posing import PointModel
+
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -40,21 +43,38 @@ class BodyParams(Mapping[str, Array]):
         return sum(1 for _ in self)
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(eq=False)
 class Fit:
-    """A fitted body.
+    """A fitted body, and a pytree of its five results.
 
     Attributes:
-        vertices: The whole mesh of `params`, whichever points were fitted.
-        joints: Its kinematic joints.
+        joints: The kinematic joints of `params`.
         residual: The weighted mean distance to the targets, in their unit. NaN for a row without targets.
         converged: Whether the solver came to rest, on at least three targets. It may still rest in a wrong minimum,
             which the residual shows.
     """
 
     params: BodyParams
-    vertices: Float[Array, "*batch vertices 3"]
     joints: Float[Array, "*batch joints 3"]
     residual: Float[Array, "*batch"]
     converged: Bool[Array, "*batch"]
+    _mesh: Array | PointModel = dataclasses.field(repr=False)
+
+    @property
+    def vertices(self) -> Float[Array, "*batch vertices 3"]:
+        """The whole mesh of `params`, whichever points were fitted. It is posed when first read."""
+        if not isinstance(self._mesh, PointModel):
+            return self._mesh
+        vertices = self._mesh(**self.params).vertices  # type: ignore[arg-type]
+        if is_direct():
+            self._mesh = vertices
+        return vertices
+
+
+# The mesh is a leaf and the body is not, since `jit` would copy the body and `vmap` would repeat it.
+_FIELDS = ("params", "joints", "residual", "converged", "vertices")
+jax.tree_util.register_pytree_with_keys(
+    Fit,
+    lambda fit: ([(jax.tree_util.GetAttrKey(name), getattr(fit, name)) for name in _FIELDS], None),
+    lambda _, values: Fit(*values),
+)

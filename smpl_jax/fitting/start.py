@@ -1,5 +1,6 @@
 """Where a fit begins: typical poses, each moved rigidly onto the targets, and ranked."""
 
+import dataclasses
 import itertools
 
 import jax
@@ -10,53 +11,93 @@ from jaxtyping import Float
 
 from smpl_jax.fitting.objectives import Observations
 from smpl_jax.fitting.unknowns import Estimate, Unknowns
+from smpl_jax.rotations import normalised
 
+_SQUARINGS = 10
 _PLACING_STEPS = 8
 _LONGEST_PLACING_STEP = 1.0  # Metres. A full step in depth could overshoot to behind a camera.
 
 
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
 class Starts:
-    """Poses the candidates once, for any number of rows.
+    """The candidates, posed once for any number of fits.
 
-    Args:
+    Attributes:
         unknowns: The body's points.
         vectors: The candidates, with no root rotation or translation.
+        points: Their points, relative to the pelvis.
     """
 
-    def __init__(self, unknowns: Unknowns, vectors: Float[Array, "candidates unknowns"]) -> None:
-        self._unknowns, self._vectors = unknowns, vectors
-        self._pelvis = unknowns.rig.joint_basis[0, :, 0]
-        upright = jnp.broadcast_to(jnp.eye(3, dtype=vectors.dtype), (len(vectors), 3, 3))
-        self._points = unknowns.points(Estimate(vectors, upright)).mT - self._pelvis[None, :, None]
+    unknowns: Unknowns
+    vectors: Float[Array, "candidates unknowns"]
+    points: Float[Array, "candidates 3 points"]
+
+    @classmethod
+    def of(cls, unknowns: Unknowns, poses: Float[Array, "candidates 63"]) -> "Starts":
+        """Poses joints 1 to 21. A model without them has one candidate: its mean."""
+        dtype = unknowns.rig.basis.dtype
+        whole_body = "body_pose" in unknowns.slices
+        vectors = unknowns.joined(body_pose=poses) if whole_body else jnp.zeros((1, unknowns.size), dtype)
+        upright = jnp.broadcast_to(jnp.eye(3, dtype=dtype), (len(vectors), 3, 3))
+        points = unknowns.points(Estimate(vectors, upright)).mT
+        return cls(unknowns, vectors, points - unknowns.rig.joint_basis[:1, :, :1])
 
     def best(self, observations: Observations, near: Float[Array, " 3"] | None, count: int) -> Estimate:
         """Returns up to `count` starts for one row, best first. Projected targets need a place to search `near`."""
         if near is None:
-            rotations, pelvises, costs = _align(self._points, observations.targets[0], observations.weights[0])
+            rotations, pelvises, costs = _align(self.points, observations.targets[0], observations.weights[0])
             candidates = jnp.arange(len(costs))
         else:
             rotations = jnp.asarray(_cube_rotations(), near.dtype)
-            turned = rotations[:, None] @ self._points[None]
+            turned = rotations[:, None] @ self.points[None]
             pelvises, costs = jax.vmap(jax.vmap(lambda points: _place(points, observations, near)))(turned)
             # One pose for each rotation, so that the starts disagree on what a camera cannot tell: the facing.
             candidates = costs.argmin(axis=1)
             pelvises, costs = pelvises[np.arange(len(costs)), candidates], costs.min(axis=1)
-        order = jnp.argsort(costs)[:count]
-        transl = self._unknowns.joined(transl=pelvises[order] - self._pelvis[None])
-        return Estimate(self._vectors[candidates[order]] + transl, rotations[order])
+        order = jax.lax.top_k(-costs, min(count, len(costs)))[1]
+        transl = self.unknowns.joined(transl=pelvises[order] - self.unknowns.rig.joint_basis[:1, :, 0])
+        return Estimate(self.vectors[candidates[order]] + transl, rotations[order])
 
 
 def _align(points: Array, targets: Array, weights: Array) -> tuple[Array, Array, Array]:
-    """Kabsch's solution for each of (candidates, 3, points): rotations, translations and mean distances."""
+    """The best rigid motion for each of (candidates, 3, points): rotations, translations and mean distances."""
     shares = weights / jnp.maximum(weights.sum(), 1e-9)
     centres, target_centre = points @ shares, targets @ shares
     centred = targets - target_centre[:, None]
-    left, _, right = jnp.linalg.svd((points @ (centred * shares[None]).T).mT)
-    handedness = jnp.sign(jnp.linalg.det(left @ right))
-    rotations = left.at[..., 2].multiply(handedness[:, None]) @ right
+    rotations = _best_rotations(points @ (centred * shares[None]).T)
     errors = rotations @ (points - centres[..., None]) - centred[None]
     shifts = target_centre[None] - jnp.sum(rotations * centres[:, None], axis=2)
     return rotations, shifts, jnp.sqrt(jnp.sum(errors**2, axis=1)) @ shares
+
+
+def _best_rotations(covariances: Float[Array, "n 3 3"]) -> Float[Array, "n 3 3"]:
+    """Horn's method: the quaternion is a matrix's leading eigenvector, which squaring finds sooner than LAPACK."""
+    form = _quaternion_form().astype(covariances.dtype)
+    scaled = normalised(covariances.reshape(-1, 9)) @ form
+    # The shift makes every eigenvalue positive.
+    powers = scaled.reshape(-1, 4, 4) + 2 * np.eye(4, dtype=form.dtype)[None]
+
+    def square(_: int, powers: Array) -> Array:
+        # Without a matrix product inside, XLA makes the whole loop one kernel.
+        a, b, c, d = (powers[:, :, axis, None] * powers[:, None, axis] for axis in range(4))
+        squared = a + b + c + d
+        return squared / jnp.trace(squared, axis1=1, axis2=2)[:, None, None]
+
+    powers = jax.lax.fori_loop(0, _SQUARINGS, square, powers)
+    largest = jnp.diagonal(powers, axis1=1, axis2=2).argmax(axis=1)
+    quaternions = normalised(powers[np.arange(len(powers)), largest])
+    return ((quaternions[:, :, None] * quaternions[:, None]).reshape(-1, 16) @ form.T).reshape(-1, 3, 3).mT
+
+
+def _quaternion_form() -> np.ndarray:
+    """The (9, 16) map from a unit quaternion's outer product to the transpose of its rotation matrix."""
+    eye, form = np.eye(3), np.zeros((3, 3, 4, 4))
+    pairs = np.einsum("ia,jb->ijab", eye, eye)
+    form[..., 0, 0] = eye
+    form[..., 0, 1:] = form[..., 1:, 0] = np.cross(eye[:, None], eye)
+    form[..., 1:, 1:] = pairs + pairs.mT - np.multiply.outer(eye, eye)
+    return form.reshape(9, 16)
 
 
 def _place(points: Array, observations: Observations, near: Array) -> tuple[Array, Array]:

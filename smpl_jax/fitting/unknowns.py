@@ -12,7 +12,7 @@ from jaxtyping import Float
 from smpl_jax import arguments
 from smpl_jax.fitting.results import BodyParams
 from smpl_jax.posing import PointModel
-from smpl_jax.rig import Rig
+from smpl_jax.rig import BodyOutput, Rig
 from smpl_jax.rotations import matrix_from_rotvec, rotvec_from_matrix
 
 
@@ -69,9 +69,12 @@ class Unknowns:
         root = rotations[..., :1, :, :] @ estimate.base[..., None, :, :]
         return jnp.concatenate([root, rotations[..., 1:, :, :]], axis=-3)
 
-    def points(self, estimate: Estimate) -> Float[Array, "*batch points 3"]:
+    def posed(self, estimate: Estimate) -> BodyOutput:
         betas, expression, transl = (estimate.vector[..., self.slices[name]] for name in list(self.slices)[:3])
-        return PointModel(self.rig).pose(self.rotations(estimate), betas, transl, expression).vertices
+        return PointModel(self.rig).pose(self.rotations(estimate), betas, transl, expression)
+
+    def points(self, estimate: Estimate) -> Float[Array, "*batch points 3"]:
+        return self.posed(estimate).vertices
 
     def params(self, estimate: Estimate) -> BodyParams:
         parts = {name: estimate.vector[..., span] for name, span in self.slices.items()}

@@ -14,7 +14,7 @@ from jaxtyping import Float
 
 from smpl_jax import pickles
 from smpl_jax.errors import InputError, MissingFileError
-from smpl_jax.rotations import matrix_from_6d
+from smpl_jax.rotations import matrix_from_6d, rotvec_from_matrix
 from smpl_jax.torch_files import read_torch
 
 FORMAT_VERSION = 1
@@ -29,7 +29,7 @@ _CHECKPOINTS = {
 
 
 @jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class VPoser:
     """Three dense layers, each a kernel (inputs, outputs) and a bias, with leaky ReLUs of `slope` between them."""
 
@@ -47,6 +47,15 @@ class VPoser:
             values = (jax.nn.leaky_relu(values, self.slope) if index else values) @ kernel
             values += jnp.broadcast_to(bias, values.shape)
         return matrix_from_6d(values.reshape(*latents.shape[:-1], JOINTS, 6))
+
+    def rotvecs(self, latents: Float[Array, "*batch latents"]) -> Float[Array, "*batch 63"]:
+        """Returns the decoded pose as flat axis-angles."""
+        return rotvec_from_matrix(self.decode(latents)).reshape(*latents.shape[:-1], 3 * JOINTS)
+
+    @property
+    def prototypes(self) -> Float[Array, "1 63"]:
+        """The pose that a fit starts from: that of the zero latent."""
+        return self.rotvecs(jnp.zeros((1, self.num_latents)))
 
     @staticmethod
     @functools.cache

@@ -5,13 +5,16 @@ import numpy as np
 import pytest
 from jax.tree_util import Partial
 from scipy.spatial.transform import Rotation
+from scipy.special import logsumexp
 
 import smpl_jax
 from hmr_core.data.poses import PosePrior
 from smpl_jax import families
 from smpl_jax.errors import InputError
-from smpl_jax.fitting import Adam, convert, fit_joints, fit_keypoints, fit_vertices
+from smpl_jax.fitting import Adam, GaussianPrior, convert, fit_joints, fit_keypoints, fit_vertices
 from smpl_jax.fitting.jacobian import points_and_jacobian
+from smpl_jax.fitting.staging import compiled
+from smpl_jax.fitting.start import _best_rotations
 from smpl_jax.fitting.unknowns import Estimate, Unknowns
 from tests.bodies import load_seeded, random_params
 
@@ -78,6 +81,33 @@ def test_bad_targets_spoil_only_their_own_row(open_body):
     assert np.isfinite(fit.vertices).all()
     assert millimetres(fit.vertices, mesh)[np.array([2, 4])].max() < 1
     np.testing.assert_array_equal(fit.vertices[5:], clean.vertices[5:])
+
+
+def test_a_large_batch_equals_small_ones(open_body):
+    targets = noisy(open_body(**people()).vertices[:, INDICES])
+    small, large = fit_points(open_body, targets), fit_points(open_body, np.tile(targets, (32, 1, 1)), 1.0)
+    for one, many in zip(jax.tree.leaves(small), jax.tree.leaves(large), strict=True):
+        np.testing.assert_allclose(many, np.concatenate([one] * 32), atol=1e-3)
+
+
+def test_a_remembered_selection_follows_indices_that_change_in_place(open_body):
+    mesh, indices = np.asarray(open_body(**people()).vertices), INDICES.copy()
+    for _ in range(2):
+        fit = fit_vertices(open_body, mesh[:, indices], indices=indices, weights=ONES)
+        assert millimetres(fit.vertices, mesh).max() < 1
+        indices += 7
+
+
+def test_tracing_leaves_nothing_behind_in_a_fit_or_a_selection(open_body):
+    mesh, indices = np.asarray(open_body(**people()).vertices), INDICES + 1
+
+    def fit():
+        return fit_vertices(open_body, mesh[:, indices], indices=indices, weights=ONES)
+
+    traced, direct = jax.eval_shape(fit), fit()
+    assert traced.vertices.shape == jax.eval_shape(lambda: direct.vertices).shape == mesh.shape
+    first = jax.tree.map(lambda leaf: leaf[0], direct)
+    assert millimetres(first.vertices, mesh[0]) < 1
 
 
 def test_weights_are_relative_and_pull_the_fit(open_body):
@@ -164,7 +194,7 @@ def test_the_implicit_gradient_matches_finite_differences(options):
         targets[0] = np.nan
         probe, direction = rng.normal(size=(2, *targets.shape))
 
-        @jax.jit
+        @compiled
         @jax.value_and_grad
         def score(targets, body):
             return (fit_vertices(body, targets, **options).vertices * probe).sum()
@@ -181,9 +211,31 @@ def test_the_analytic_jacobian_matches_autodiff(tmp_path, family):
     vector = np.random.default_rng(0).normal(0, 0.5, unknowns.size).astype(np.float32)
     vector[unknowns.slices["global_orient"]] = 0
     base = np.float32(Rotation.from_rotvec([1, 2, 0]).as_matrix())
-    _, jacobian = jax.jit(points_and_jacobian)(unknowns, Estimate(vector, base))
-    expected = jax.jit(jax.jacfwd(lambda vector: unknowns.points(Estimate(vector, base))))(vector)
+    _, jacobian = compiled(points_and_jacobian)(unknowns, Estimate(vector, base))
+    expected = compiled(jax.jacfwd(lambda vector: unknowns.points(Estimate(vector, base))))(vector)
     np.testing.assert_allclose(jacobian, expected.T, atol=2e-5)
+
+
+def test_the_prior_is_a_mixture_with_the_right_gradient(open_body):
+    prior, unknowns = GaussianPrior.shipped(), Unknowns(open_body.rig)
+    means, precisions, peaks = (np.float64(leaf) for leaf in jax.tree.leaves(prior))
+    vector = np.zeros(unknowns.size, np.float32)
+    vector[:10], vector[16:79], vector[79:] = 0.5, means.mean(axis=0), 0.1
+    offsets = vector[None, 16:79] - means
+    mixture = logsumexp(peaks - np.einsum("ki,kij,kj->k", offsets, precisions, offsets) / 2)
+    energy, gradient, _ = compiled(prior.expand)(unknowns, vector)
+    np.testing.assert_allclose(energy, (10 * 0.5**2 + 6) / 2 - mixture, rtol=1e-4)
+    expected = compiled(jax.grad(lambda vector: prior.expand(unknowns, vector)[0]))(vector)
+    np.testing.assert_allclose(gradient, expected, atol=1e-3)
+
+
+def test_rigid_alignment_matches_scipy_even_for_mirrored_or_flat_points():
+    sources = np.random.default_rng(0).normal(size=(ROWS, 20, 3)) * [[[1, 0.4, 0.2]]]
+    sources[0, :, 2] = 0
+    targets = noisy(sources @ Rotation.random(ROWS, 0).as_matrix(), 0.1)
+    targets[1] *= -1
+    expected = [Rotation.align_vectors(*pair)[0].as_matrix() for pair in zip(targets, sources, strict=True)]
+    np.testing.assert_allclose(compiled(_best_rotations)(sources.mT @ targets), expected, atol=1e-3)
 
 
 def test_one_topology_converts_by_vertices_hands_included(tmp_path):
