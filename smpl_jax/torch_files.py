@@ -19,7 +19,7 @@ _STORAGE_TYPES = {
         "Double": "<f8",
         "Float": "<f4",
         "Half": "<f2",
-        "BFloat16": jnp.bfloat16,
+        "BFloat16": jnp.bfloat16.dtype.name,
         "Bool": "?",
         "Long": "<i8",
         "Int": "<i4",
