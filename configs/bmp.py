@@ -48,7 +48,7 @@ def demo(config: ConfigDict) -> None:
 
 
 def small(config: ConfigDict) -> None:
-    """ImageNet's ResNet-18 on a 256x256 canvas, for synthetic scenes mixed with photos. An hour on two cores.
+    """ImageNet's ResNet-18 on a 256x256 canvas, for synthetic scenes mixed with photos. Half an hour on two cores.
 
     python train.py --config configs/bmp.py:small --workdir runs/small --config.data.coco.annotations=FILE
     """
@@ -62,10 +62,10 @@ def small(config: ConfigDict) -> None:
     config.data.synthetic.size = (256, 192)
     config.augment.update(zoom=(0.8, 1.8), shift=0.15, colour=0.3)
     config.loss.max_cells = 16
-    config.optimiser.learning_rate = 2e-3
-    config.backbone_rate = 3e-4
+    config.optimiser.learning_rate = 3e-3
+    config.backbone_rate = 1e-3
     config.train.update(steps=3000, batch_size=8, checkpoint_every=500)
-    config.decode.update(min_probability=0.2, min_confidence=0.1)
+    config.decode.update(min_confidence=0.0, min_score=0.25)
 
 
 def overfit(config: ConfigDict) -> None:

@@ -68,13 +68,15 @@ def train(
             window.waited += time.perf_counter() - asked
             state, metrics = take_step(state, constants, batch, np.int32(step))
             window.add(step, metrics)
-            last = step == config.steps or should_stop()
+            stopping = should_stop()
+            last = stopping or step == config.steps
             if last or step % config.log_every == 0:
                 logs.scalars(step, window.close())
             if last or step % config.checkpoint_every == 0:
                 window.settle()
                 run.save(step, state)
-                logs.pictures(step, task.pictures(state.variables))
+                if not stopping:
+                    logs.pictures(step, task.pictures(state.variables))
             if last:
                 break
         return run.step

@@ -1,4 +1,5 @@
 import dataclasses
+import functools
 
 import h5py
 import jax
@@ -10,6 +11,7 @@ from bmp_jax.task import BmpTask
 from hmr_cli.config_files import read_config
 from hmr_core.bodies import BodyConfig, mean_parameters
 from hmr_core.settings import from_dict
+from hmr_core.training.step import build_step, new_state, shardings
 from smpl_jax import InputError
 
 
@@ -33,6 +35,17 @@ def test_the_paper_variant_has_the_papers_size_and_recipe(stand_in_file):
     batch = jax.tree.map(lambda field: field[None], task.example(0, 1, 0))
     terms, _ = jax.eval_shape(task.loss, variables, task.constants, batch, key)
     assert set(terms) == set(dataclasses.asdict(config.loss.weights))
+
+
+def test_the_training_step_lowers_for_gpus_and_tpus():
+    task, key = BmpTask(variant("demo", **{"loss.weights.vertices": 1})), jax.random.key(0)
+    variables = jax.eval_shape(task.init, key)
+    groups = task.groups(variables["params"])
+    state = jax.eval_shape(functools.partial(new_state, groups=groups), variables)
+    batch = jax.tree.map(lambda field: field[None], task.example(0, 1, 0))
+    traced = build_step(task, groups, 0, shardings(1)[0]).trace(state, task.constants, batch, np.int32(1))
+    for platform in ("cuda", "tpu"):
+        assert "stablehlo.convolution" in traced.lower(lowering_platforms=(platform,)).as_text()
 
 
 def test_the_paper_variant_lists_all_that_is_missing_and_never_takes_the_open_body(open_body, stand_in_file, tmp_path):

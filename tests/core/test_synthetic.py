@@ -7,7 +7,7 @@ from hmr_core.data.augment import AugmentConfig, jitter
 from hmr_core.data.coco import CocoScenes
 from hmr_core.data.labels import warp_intrinsics, warp_labels
 from hmr_core.data.sources import DataConfig, Mixture
-from hmr_core.data.synthetic import SyntheticScenes
+from hmr_core.data.synthetic import VERSION, SyntheticScenes
 from hmr_core.data.synthetic.export import write_scenes
 from hmr_core.data.synthetic.outfits import Wardrobe
 from hmr_core.evaluation.synthetic import SyntheticBenchmark
@@ -24,6 +24,17 @@ def test_a_scene_depends_on_its_seed_and_index_alone(open_body):
     backwards = [second[index].views[0].load() for index in (50, 4, 3)]
     np.testing.assert_array_equal(forwards, backwards[::-1])
     assert (SyntheticScenes(open_body, size=(96, 64), seed=1)[3].views[0].load() != forwards[0]).mean() > 0.5
+
+
+@pytest.mark.parametrize(
+    ("level", "box", "brightness"),
+    [("easy", (-0.5, 48.5, 103.4, 234.0), 92.3), ("full", (432.7, 222.6, 484.3, 318.6), 112.7)],
+)
+def test_the_benchmarks_scenes_change_only_with_its_version(open_body, level, box, brightness):
+    scene = SyntheticScenes(open_body, level, poses="held_out")[11]
+    assert VERSION == 1
+    np.testing.assert_allclose(scene.sighted(0)[0][1].box, box, atol=0.1)
+    assert scene.views[0].load().mean() == pytest.approx(brightness, abs=0.5)
 
 
 def test_labels_are_exact_in_every_view(either_body):
