@@ -17,6 +17,7 @@ from smpl_jax.fitting import Adam, Fit, fit_joints, fit_keypoints, fit_vertices
 MANY, FEW = 1000, 200
 COLLARS_SPINE_AND_WRISTS = np.array([13, 14, 3, 6, 9, 20, 21])
 LIMB_JOINTS = np.array([1, 2, 4, 5, 15, 16, 17, 18, 19])
+INNER = np.setdiff1d(np.arange(24), [10, 11, 22, 23])
 WRONG_MINIMUM = 30
 
 
@@ -108,6 +109,7 @@ def joint_table(body: smpl_jax.BodyModel, people: dict[str, np.ndarray], rng: np
         keypoints = body.keypoints(body(**fit.params), "coco")
         row(f"{name} in two views: those 17", fit, errors(keypoints, coco))
         row(f"{name} in two views: the 24 joints", fit, errors(fit.joints, joints))
+        row(f"{name} in two views: without hands and toes", fit, errors(fit.joints[:, INNER], joints[:, INNER]))
 
 
 def main() -> None:

@@ -3,7 +3,7 @@
     pip install -e ".[peers]" && python benchmarks/fitting_speed.py
 
 Everyone fits the same float32 body, with dense pose correctives. smplfitter makes one pass and returns parameters
-only; the others also return the whole mesh unless the row says otherwise. Each figure is the best warm call of
+only, as does the row "parameters"; the others also pose the whole mesh. Each figure is the best warm call of
 several rounds that take the contenders in turn. The PyTorch recipe runs 20 of its 500 equal steps, and is scaled up.
 """
 
@@ -34,7 +34,7 @@ from smpl_jax.fitting import fit_vertices
 
 BATCHES = (1, 64)
 RECIPE, RECIPE_SHARE = "LMT's recipe, PyTorch", 25
-DEFAULT, DEFAULT_PARAMS, ADAM = "Default solver", "Default solver on `body.subset`, no mesh", "`adam`"
+DEFAULT, DEFAULT_PARAMS, ADAM = "Default solver, with the mesh", "Default solver, parameters", "`adam`"
 REPEATS = 10  # Fast contenders are timed over this many calls in a row, so that their caches are warm.
 
 Fitter = Callable[[np.ndarray], Any]
@@ -111,10 +111,9 @@ def main() -> None:
         indices = smpl_jax.subsample(body, 108)
         peers = smplfitters(path, indices, joints_from_points(body, indices))
         recipe = paper_recipe(path, indices, steps=500 // RECIPE_SHARE)
-    small = body.subset(indices)
     fitters = {RECIPE: recipe, **peers} | {
         DEFAULT: lambda targets: fit_vertices(body, targets, indices=indices).vertices,
-        DEFAULT_PARAMS: lambda targets: fit_vertices(small, targets).params,
+        DEFAULT_PARAMS: lambda targets: fit_vertices(body, targets, indices=indices).params,
         ADAM: lambda targets: fit_vertices(body, targets, indices=indices, solver="adam").vertices,
     }
     mesh = np.asarray(people(body, "held_out", max(BATCHES)).vertices)

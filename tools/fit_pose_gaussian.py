@@ -10,10 +10,10 @@ from smpl_jax.fitting.gaussian import FORMAT_VERSION, SHIPPED_FILE
 from tools.fit_pose_mixtures import IMPORTANCE
 
 COMPONENTS, DRAWS, ROUNDS = 12, 40_000, 4
-# A few performers understate how new ones move. These were chosen by leaving training subjects out in turn.
-POOLING = 0.15  # The share of the overall covariance in each component's.
+# A few performers understate how new ones move, so the covariances are loosened in four ways.
+POOLING = 0.55  # The overall covariance's share in each component's. With less, sparse fits stick in wrong minima.
 DECORRELATION = 0.3  # Correlations shrink by this share.
-WIDENING = 1.7
+WIDENING = 1.2
 SLACK = 0.03  # Radians of independent spread on every axis. Capture holds some axes still that real bodies do move.
 
 

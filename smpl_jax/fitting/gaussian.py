@@ -17,7 +17,7 @@ SHIPPED_FILE = Path(__file__).parents[1] / "assets" / "pose_gaussian.npz"
 
 _ANGLES = 63
 # Standard deviations of what motion capture does not describe. Betas and expressions are in deviations already.
-_SPREADS = {"betas": 1.0, "expression": 1.0, "body_pose": 0.1, "jaw_pose": 0.2, "leye_pose": 0.2, "reye_pose": 0.2}
+_SPREADS = {"betas": 1.0, "expression": 1.0, "body_pose": 0.05, "jaw_pose": 0.2, "leye_pose": 0.2, "reye_pose": 0.2}
 _FINGER_SPREAD, _HAND_PCA_SPREAD = 0.5, 1.0
 _FREE_SPREAD = 1e4  # Root and translation are free; this only keeps a row without targets solvable.
 

@@ -151,8 +151,8 @@ def _normal_equations(
         jacobian = x + y + z
     scales = observations.weights * observations.trust(observations.squares(errors), variance) / variance
     # With the errors as one more row, a single product gives both.
-    rows = (jnp.concatenate([jacobian, errors[None]]) * jnp.sqrt(scales)[None, :, None]).reshape(len(jacobian) + 1, -1)
-    product = rows @ rows.T
+    rows = jnp.concatenate([jacobian, errors[None]])
+    product = (rows * scales[None, :, None]).reshape(len(rows), -1) @ rows.reshape(len(rows), -1).T
     return product[-1, :-1], product[:-1, :-1]
 
 

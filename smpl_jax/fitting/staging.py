@@ -23,6 +23,12 @@ def is_direct() -> bool:
 
 def compiled(function: Callable[..., _Result], **options: Any) -> Callable[..., _Result]:
     """`jax.jit` at full float32 precision. Only an outermost `jit` may have compiler options."""
-    function = jax.default_matmul_precision("highest")(function)
-    outermost, nested = (jax.jit(function, compiler_options=flags, **options) for flags in (_COMPILER_OPTIONS, None))
+
+    @functools.wraps(function)
+    def exact(*arguments: Any) -> _Result:
+        # A CPU is always exact, and asking it to be makes JAX 0.12 multiply by vectors ten times slower.
+        with jax.default_matmul_precision(None if jax.default_backend() == "cpu" else "highest"):
+            return function(*arguments)
+
+    outermost, nested = (jax.jit(exact, compiler_options=flags, **options) for flags in (_COMPILER_OPTIONS, None))
     return functools.wraps(function)(lambda *arguments: (outermost if is_direct() else nested)(*arguments))

@@ -51,6 +51,14 @@ def fit_points(body, targets, weights=ONES, **options):
     return fit_vertices(body, np.float32(targets), indices=INDICES, weights=weights, **options)
 
 
+@pytest.fixture
+def quick_compilation():
+    """For large programs that run on little data, where optimising the machine code takes longer than it saves."""
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
+
+
 def test_exact_points_give_back_the_body_even_in_poses_that_the_prior_dislikes(either_body):
     params = people()
     params["body_pose"][:, [2, 5, 8, 12, 13, 19, 20]] += np.random.default_rng(0).uniform(-0.3, 0.3, (ROWS, 7, 3))
@@ -152,6 +160,7 @@ def turning_mesh(open_body):
     ).vertices
 
 
+@pytest.mark.usefixtures("quick_compilation")
 def test_a_sequence_shares_its_shape_and_smoothing_bridges_a_gap(open_body, turning_mesh):
     targets = noisy(turning_mesh[:, INDICES])
     alone = fit_points(open_body, targets)
@@ -165,6 +174,7 @@ def test_a_sequence_shares_its_shape_and_smoothing_bridges_a_gap(open_body, turn
     np.testing.assert_array_equal(smooth.converged, np.arange(ROWS) != 7)
 
 
+@pytest.mark.usefixtures("quick_compilation")
 def test_adam_fits_and_keeps_a_bad_row_apart(open_body):
     mesh = open_body(**people(4)).vertices
     targets = noisy(mesh[:, INDICES])
@@ -174,6 +184,7 @@ def test_adam_fits_and_keeps_a_bad_row_apart(open_body):
     np.testing.assert_array_equal(fit.converged, [False, True, True, True])
 
 
+@pytest.mark.usefixtures("quick_compilation")
 def test_adam_fits_a_sequence_of_keypoints_with_its_wrists_held(open_body, turning_mesh):
     truth = smpl_jax.BodyOutput(turning_mesh[:3], np.zeros((3, 24, 3)))
     pixels = jax.vmap(project, (None, 0))(CAMERAS, open_body.keypoints(truth, "coco"))
@@ -184,6 +195,7 @@ def test_adam_fits_a_sequence_of_keypoints_with_its_wrists_held(open_body, turni
     assert np.abs(fit.params.body_pose[:, 57:63]).max() < 0.05
 
 
+@pytest.mark.usefixtures("quick_compilation")
 @pytest.mark.parametrize(
     "options", [{}, {"robust": True, "sequence": True, "smoothing": 1.0}], ids=["rows", "sequence"]
 )
@@ -206,6 +218,7 @@ def test_the_implicit_gradient_matches_finite_differences(options):
 
 
 @pytest.mark.parametrize("family", [families.SMPLX, families.MANO], ids=str)
+@pytest.mark.usefixtures("quick_compilation")
 def test_the_analytic_jacobian_matches_autodiff(tmp_path, family):
     unknowns = Unknowns(load_seeded(tmp_path, family).rig)
     vector = np.random.default_rng(0).normal(0, 0.5, unknowns.size).astype(np.float32)
@@ -220,7 +233,7 @@ def test_the_prior_is_a_mixture_with_the_right_gradient(open_body):
     prior, unknowns = GaussianPrior.shipped(), Unknowns(open_body.rig)
     means, precisions, peaks = (np.float64(leaf) for leaf in jax.tree.leaves(prior))
     vector = np.zeros(unknowns.size, np.float32)
-    vector[:10], vector[16:79], vector[79:] = 0.5, means.mean(axis=0), 0.1
+    vector[:10], vector[16:79], vector[79:] = 0.5, means.mean(axis=0), 0.05
     offsets = vector[None, 16:79] - means
     mixture = logsumexp(peaks - np.einsum("ki,kij,kj->k", offsets, precisions, offsets) / 2)
     energy, gradient, _ = compiled(prior.expand)(unknowns, vector)
@@ -238,6 +251,7 @@ def test_rigid_alignment_matches_scipy_even_for_mirrored_or_flat_points():
     np.testing.assert_allclose(compiled(_best_rotations)(sources.mT @ targets), expected, atol=1e-3)
 
 
+@pytest.mark.usefixtures("quick_compilation")
 def test_one_topology_converts_by_vertices_hands_included(tmp_path):
     source, target = (load_seeded(tmp_path, families.MANO, num_pca_comps=count) for count in (4, 6))
     params = {name: 0.5 * values for name, values in random_params(source).items()}
@@ -245,6 +259,7 @@ def test_one_topology_converts_by_vertices_hands_included(tmp_path):
     assert millimetres(target(**fit.params).vertices, source(**params).vertices) < 0.5
 
 
+@pytest.mark.usefixtures("quick_compilation")
 def test_other_bodies_convert_by_joints(open_body, stand_in_file):
     fit = convert(open_body, people(2), smpl_jax.load(stand_in_file))
     assert fit.converged.all()
