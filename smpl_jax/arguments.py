@@ -9,7 +9,7 @@ from jax import Array
 from jaxtyping import ArrayLike, Float
 
 from smpl_jax.errors import InputError
-from smpl_jax.rig import EXACT, Rig
+from smpl_jax.rig import Rig, exact
 from smpl_jax.rotations import matrix_from_6d, matrix_from_rotvec
 
 RotationForm = Literal["rotvec", "matrix", "6d"]
@@ -91,7 +91,7 @@ def pose_keywords(rig: Rig, rotvecs: Float[Array, "*batch joints 3"]) -> dict[st
         if hand := rig.hands.get(name):
             pose -= jnp.broadcast_to(hand.mean, pose.shape)
             if hand.components is not None:
-                pose = jnp.matmul(pose, jnp.linalg.pinv(hand.components), precision=EXACT)
+                pose = jnp.matmul(pose, jnp.linalg.pinv(hand.components), precision=exact())
         keywords[name], start = pose, start + count
     return keywords
 
@@ -135,7 +135,7 @@ def _from_pca(coefficients: Array, components: Array, name: str) -> Array:
             f"{name} has shape {coefficients.shape}, but this body takes {len(components)} PCA coefficients. "
             "Load it with another num_pca_comps, or with use_pca=False for axis-angles."
         )
-    return jnp.matmul(coefficients, components, precision=EXACT).reshape(*coefficients.shape[:-1], 15, 3)
+    return jnp.matmul(coefficients, components, precision=exact()).reshape(*coefficients.shape[:-1], 15, 3)
 
 
 def _per_joint(pose: Array, count: int, one_rotation: tuple[int, ...], name: str) -> Array:

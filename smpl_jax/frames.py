@@ -15,7 +15,7 @@ from jaxtyping import ArrayLike, Float
 from smpl_jax import arguments, families
 from smpl_jax.errors import InputError
 from smpl_jax.posing import PointModel
-from smpl_jax.rig import EXACT
+from smpl_jax.rig import exact
 from smpl_jax.rotations import matrix_from_rotvec, rotvec_from_matrix
 
 Params = Mapping[str, ArrayLike]
@@ -66,7 +66,7 @@ def _transformed(body: PointModel, params: Params, rotation: Array, translation:
     transl, rotation, translation = arguments.broadcast(inputs)
     return {
         **params,
-        "global_orient": rotvec_from_matrix(jnp.matmul(rotation, orientation, precision=EXACT)),
+        "global_orient": rotvec_from_matrix(jnp.matmul(rotation, orientation, precision=exact())),
         "transl": _turned(rotation, pelvis + transl) + translation - pelvis,
     }
 
@@ -106,4 +106,4 @@ def _check_proper(rotation: np.ndarray) -> None:
 
 
 def _turned(rotation: Array, point: Array) -> Array:
-    return jnp.einsum("...ij,...j->...i", rotation, point, precision=EXACT)
+    return jnp.einsum("...ij,...j->...i", rotation, point, precision=exact())

@@ -11,7 +11,7 @@ from jaxtyping import ArrayLike, Float
 from smpl_jax import arguments
 from smpl_jax.arguments import RotationForm
 from smpl_jax.families import Family
-from smpl_jax.rig import EXACT, BodyOutput, Rig, skin
+from smpl_jax.rig import BodyOutput, Rig, exact, skin
 from smpl_jax.skeletons import Skeleton
 
 
@@ -126,4 +126,4 @@ def _pose(
 @jax.jit
 def _rest_joints(rig: Rig, betas: ArrayLike | None, expression: ArrayLike | None) -> Array:
     shape = arguments.shape_features(rig, betas, expression)
-    return jnp.einsum("...f,fcj->...jc", shape, rig.joint_basis, precision=EXACT)
+    return jnp.einsum("...f,fcj->...jc", shape, rig.joint_basis, precision=exact())

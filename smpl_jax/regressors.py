@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float, Int
 
-from smpl_jax.rig import EXACT, BodyOutput, Rig
+from smpl_jax.rig import BodyOutput, Rig, exact
 
 
 @jax.tree_util.register_dataclass
@@ -51,7 +51,7 @@ def regress(regressor: Regressor, output: BodyOutput) -> Float[Array, "*batch ke
     weights = jnp.concatenate([regressor.vertex_weights, regressor.joint_weights], axis=1)
     # Relative to the root, rounding does not grow with the distance from the origin.
     root = output.joints[..., :1, :]
-    return jnp.einsum("kv,...vc->...kc", weights, sources - root, precision=EXACT) + root
+    return jnp.einsum("kv,...vc->...kc", weights, sources - root, precision=exact()) + root
 
 
 @jax.jit
@@ -64,7 +64,7 @@ def fold(regressor: Regressor, rig: Rig) -> Rig:
     keypoints, joints = regressor.anchors
     from_vertices = regressor.vertex_weights[keypoints] * rig.weights[:, regressor.vertex_ids][joints]
     from_joint = regressor.joint_weights[keypoints, joints]
-    basis = jnp.einsum("fcv,av->fca", rig.basis[..., regressor.vertex_ids], from_vertices, precision=EXACT)
+    basis = jnp.einsum("fcv,av->fca", rig.basis[..., regressor.vertex_ids], from_vertices, precision=exact())
     basis = basis.at[: len(rig.joint_basis)].add(rig.joint_basis[..., joints] * from_joint[None, None])
     mass = from_vertices.sum(axis=1) + from_joint
     mass = jnp.where(jnp.abs(mass) < 1e-12, 1e-12, mass)  # Weights of both signs can cancel.

@@ -12,10 +12,16 @@ from jaxtyping import Float
 from smpl_jax.families import Family
 from smpl_jax.kinematics import apply, chain
 
-# Accelerators round float32 products to fewer bits unless told not to.
-EXACT = jax.lax.Precision.HIGHEST
 # A CPU poses about this many vertices at a time: 64 SMPL bodies, whose intermediate arrays still fit in cache.
 _CHUNK_VERTICES = 64 * 6890
+
+
+def exact() -> str | None:
+    """Returns the precision at which products keep all of float32, which accelerators otherwise round away.
+
+    A CPU is always exact, and asking it to be makes JAX 0.12 multiply by vectors ten times slower.
+    """
+    return None if jax.default_backend() == "cpu" else "highest"
 
 
 @jax.tree_util.register_dataclass
@@ -75,7 +81,7 @@ def skin(
     rotations = rotations.reshape(count, joints, 3, 3).transpose(1, 2, 3, 0)
     shape, transl = shape.reshape(count, shape.shape[-1]).T, transl.reshape(count, 3).T
 
-    rest_joints = jnp.einsum("fcj,fb->jcb", rig.joint_basis, shape, precision=EXACT)
+    rest_joints = jnp.einsum("fcj,fb->jcb", rig.joint_basis, shape, precision=exact())
     transforms, posed_joints = chain(rotations.swapaxes(1, 2), rest_joints, rig.parents)
     bend = rotations[1:] - np.eye(3, dtype=rotations.dtype)[None, :, :, None]
     features = jnp.concatenate([shape, bend.reshape(9 * (joints - 1), count)])
@@ -113,9 +119,9 @@ def _points(
     (size, count), (joints, points) = features.shape, rig.weights.shape
     # Given one body as a matrix instead of a vector, XLA transposes the whole basis for the gradient.
     features = features[:, 0] if count == 1 else features
-    rest = jnp.tensordot(features, rig.basis.reshape(size, 3 * points), (0, 0), precision=EXACT)
-    blended = jnp.matmul(transforms.transpose(3, 1, 2, 0).reshape(count * 12, joints), rig.weights, precision=EXACT)
+    rest = jnp.tensordot(features, rig.basis.reshape(size, 3 * points), (0, 0), precision=exact())
+    blended = jnp.matmul(transforms.transpose(3, 1, 2, 0).reshape(count * 12, joints), rig.weights, precision=exact())
     posed = apply(blended.reshape(count, 4, 3, points), rest.reshape(count, 3, points))
     if rig.pooling is not None:
-        posed = jnp.einsum("bcv,kv->bck", posed, rig.pooling, precision=EXACT)
+        posed = jnp.einsum("bcv,kv->bck", posed, rig.pooling, precision=exact())
     return (posed + transl.T[..., None]).transpose(0, 2, 1)

@@ -140,6 +140,8 @@ def _apply(project: Partial, points: Array) -> Array:
 def _smoothing(sequence: bool, smoothing: float) -> float | None:
     if not sequence and (isinstance(smoothing, jax.core.Tracer) or smoothing):
         raise InputError("smoothing needs sequence=True, with time as the last batch axis.")
+    if not isinstance(smoothing, jax.core.Tracer) and not smoothing >= 0:
+        raise InputError(f"smoothing must be zero or more, not {smoothing}.")
     return smoothing if sequence else None
 
 

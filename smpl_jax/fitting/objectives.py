@@ -5,6 +5,7 @@ closely and noisy ones lean on the prior, without the caller saying which they a
 """
 
 import dataclasses
+import math
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +17,8 @@ from jaxtyping import Float
 _NOISE_FLOOR_METRES, _NOISE_FLOOR_PIXELS = 3e-4, 0.1
 _STUDENT_DEGREES = 3.0
 _NOISE_ROUNDS = 3
+# Relative to a row's typical weight: below the first a target hardly counts, and above the second it is pinned.
+_SLIGHT_WEIGHT, _GREATEST_WEIGHT = 0.1, 1e3
 
 
 @jax.tree_util.register_dataclass
@@ -45,10 +48,8 @@ class Observations:
     ) -> "Observations":
         """Masks whatever is not finite, and scales each row's weights to sum to its effective number of targets."""
         present = jnp.isfinite(targets).all(axis=-1) & jnp.isfinite(weights) & (weights > 0)
-        weights = jnp.where(present, weights, 0)
-        total, squared = (jnp.sum(weights**power, axis=(-2, -1), keepdims=True) for power in (1, 2))
-        weights *= total / jnp.where(squared > 0, squared, 1)
-        return cls(jnp.where(present[..., None], targets, 0).mT, weights, project, robust)
+        present &= ~_all_in_one_place(targets, present)
+        return cls(jnp.where(present[..., None], targets, 0).mT, _normalised(weights, present), project, robust)
 
     def rows(self, arrays: tuple[Array, Array]) -> "Observations":
         """Returns these observations with other targets and weights, such as one row's."""
@@ -75,7 +76,7 @@ class Observations:
     def residual(self, errors: Array) -> Float[Array, "*batch"]:
         """The weighted mean distance, or NaN where there is no target."""
         squared = jnp.sum(errors**2, axis=-2)
-        distances = jnp.where(squared > 0, jnp.sqrt(jnp.where(squared > 0, squared, 1)), 0)
+        distances = jnp.where(squared == 0, 0, jnp.sqrt(jnp.where(squared == 0, 1, squared)))
         total, empty = jnp.sum(self.weights * distances, axis=(-2, -1)), self.count == 0
         return jnp.where(empty, jnp.nan, total / jnp.where(empty, 1, self.count))
 
@@ -108,6 +109,27 @@ class Observations:
     @property
     def _least_variance(self) -> float:
         return (_NOISE_FLOOR_METRES if self.project is None else _NOISE_FLOOR_PIXELS) ** 2
+
+
+def _all_in_one_place(targets: Array, present: Array) -> Array:
+    """Marks the views whose three or more targets coincide, as when zeros stand for a missing person."""
+    known = jax.lax.stop_gradient(targets)
+    lowest = jnp.min(known, axis=-2, where=present[..., None], initial=jnp.inf)
+    highest = jnp.max(known, axis=-2, where=present[..., None], initial=-jnp.inf)
+    return ((lowest == highest).all(axis=-1) & (present.sum(axis=-1) > 2))[..., None]
+
+
+def _normalised(weights: Array, present: Array) -> Array:
+    """Counts targets against the geometric mean of their weights, which a few extreme ones hardly move."""
+
+    def total(values: Array) -> Array:
+        return jnp.sum(values, axis=(-2, -1), keepdims=True)
+
+    logs = jnp.log(jnp.where(present, weights, 1))
+    logs -= total(logs) / jnp.maximum(total(present), 1)
+    relative = jnp.where(present, jnp.exp(jnp.minimum(logs, math.log(_GREATEST_WEIGHT))), 0)
+    count = total(-jnp.expm1(-relative / _SLIGHT_WEIGHT))
+    return relative * count / jnp.where(count > 0, total(relative), 1)
 
 
 def roughness(

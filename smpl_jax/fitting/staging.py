@@ -7,6 +7,8 @@ from typing import Any, TypeVar
 import jax
 from jax.extend.core import get_opaque_trace_state
 
+from smpl_jax.rig import exact
+
 _Result = TypeVar("_Result")
 
 with jax.ensure_compile_time_eval():
@@ -25,10 +27,9 @@ def compiled(function: Callable[..., _Result], **options: Any) -> Callable[..., 
     """`jax.jit` at full float32 precision. Only an outermost `jit` may have compiler options."""
 
     @functools.wraps(function)
-    def exact(*arguments: Any) -> _Result:
-        # A CPU is always exact, and asking it to be makes JAX 0.12 multiply by vectors ten times slower.
-        with jax.default_matmul_precision(None if jax.default_backend() == "cpu" else "highest"):
+    def precise(*arguments: Any) -> _Result:
+        with jax.default_matmul_precision(exact()):
             return function(*arguments)
 
-    outermost, nested = (jax.jit(exact, compiler_options=flags, **options) for flags in (_COMPILER_OPTIONS, None))
+    outermost, nested = (jax.jit(precise, compiler_options=flags, **options) for flags in (_COMPILER_OPTIONS, None))
     return functools.wraps(function)(lambda *arguments: (outermost if is_direct() else nested)(*arguments))

@@ -118,6 +118,17 @@ def test_tracing_leaves_nothing_behind_in_a_fit_or_a_selection(open_body):
     assert millimetres(first.vertices, mesh[0]) < 1
 
 
+def test_one_heavy_weight_does_not_silence_the_rest_and_zeros_are_nobody(open_body):
+    mesh = open_body(**people()).vertices
+    targets, weights = np.array(mesh[:, INDICES]), ONES.copy()
+    weights[:, 0] = np.logspace(1, 8, ROWS)
+    targets[0] = 0
+    fit = fit_points(open_body, targets, weights)
+    assert millimetres(fit.vertices, mesh)[1:].max() < 1
+    assert fit.converged.tolist() == [False] + [True] * (ROWS - 1)
+    assert np.isnan(fit.residual[0])
+
+
 def test_weights_are_relative_and_pull_the_fit(open_body):
     mesh = open_body(**people()).vertices
     targets, weights = noisy(mesh[:, INDICES], 0.002), ONES.copy()
