@@ -94,7 +94,9 @@ def suppress(
     def keep_best(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         kept, count, alive = state
         best = alive.argmax().astype(kept.dtype)
-        duplicate = oks(pixels - pixels[best], every_joint, areas[best], SUPERSET_SIGMAS) > max_similarity
+        # By the kept person's area alone, someone who fills the image would swallow small people behind them.
+        area = jnp.minimum(areas, areas[best])
+        duplicate = oks(pixels - pixels[best], every_joint, area, SUPERSET_SIGMAS) > max_similarity
         return kept.at[count].set(best), count + 1, (alive & ~duplicate).at[best].set(False)
 
     start = jnp.zeros(capacity, jnp.int32), jnp.zeros((), jnp.int32), alive

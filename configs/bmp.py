@@ -89,7 +89,7 @@ def _for_short_runs(config: ConfigDict) -> None:
     config.loss.weights.update(pose=4.0, vertices=0.0, keypoints_3d=8.0, keypoints_2d=12.0, depth=0.01)
     config.optimiser.update(name="muon", warmup_steps=30, warmup_from=0.1, decay_share=0.7)
     config.optimiser.update(weight_decay=0.01, max_gradient_norm=5.0)
-    config.decode.max_similarity = 0.5  # at the paper's 0.3, a large person suppresses small ones behind them
+    config.decode.max_similarity = 0.5
 
 
 VARIANTS = {variant.__name__: variant for variant in (demo, small, overfit, paper)}

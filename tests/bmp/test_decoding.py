@@ -117,3 +117,8 @@ def test_suppression_is_greedy_and_a_suppressed_person_suppresses_nobody():
     pixels = jnp.array([0.0, 14, 28, 500, 900])[:, None, None] * jnp.ones((24, 2))
     kept, count, left_over = suppress(pixels, jnp.full(5, 1e4), jnp.arange(5) < 4, max_similarity=0.2, capacity=4)
     assert (kept[:count].tolist(), bool(left_over)) == ([0, 2, 3], False)
+
+
+def test_a_large_person_does_not_suppress_a_small_one():
+    pixels = jnp.array([0.0, 14])[:, None, None] * jnp.ones((24, 2))
+    assert suppress(pixels, jnp.array([4e5, 400]), jnp.ones(2, bool), max_similarity=0.3, capacity=4)[1] == 2
