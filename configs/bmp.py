@@ -1,4 +1,4 @@
-"""Body Meshes as Points. `bmp_jax/config.py` describes every key; docs/training.md has each variant's scores."""
+"""Body Meshes as Points. `bmp_jax/config.py` describes every key; docs/evaluation.md has the variants' scores."""
 
 import dataclasses
 
@@ -9,7 +9,7 @@ from smpl_jax.errors import InputError
 
 
 def paper(config: ConfigDict) -> None:
-    """The paper's network, loss and second-stage schedule. Days on eight GPUs, with the user's licensed files.
+    """The paper's network, loss and second-stage schedule. Sized for eight GPUs, with the user's licensed files.
 
     python train.py --config configs/bmp.py:paper --workdir runs/paper
     """
@@ -28,6 +28,7 @@ def demo(config: ConfigDict) -> None:
     """A tiny network, from scratch, on the easy synthetic level. Minutes on two cores, with no download.
 
     python train.py --config configs/bmp.py:demo --workdir runs/demo
+    Expect a recall and precision near 90%, and an MPJPE near 100 mm.
     """
     _for_short_runs(config)
     config.imagenet = ""
