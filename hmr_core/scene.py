@@ -117,22 +117,39 @@ class Person:
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
+class Hint:
+    """Where a predictor is told to look for one person.
+
+    Attributes:
+        boxes: Left, top, right and bottom in each view's pixels; NaN for a view that does not show the person.
+    """
+
+    boxes: Float[np.ndarray, "views 4"]
+    pelvis: Float[np.ndarray, " 3"] | None = None
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
 class Scene:
-    """One instant. 3D labels are in the frame that the cameras map from, or in the lone view's own without one."""
+    """One instant. 3D labels are in the frame that the cameras map from, or in the lone view's own without one.
+
+    Attributes:
+        hints: None leaves finding people to the predictor.
+    """
 
     key: SceneKey
     views: tuple[View, ...]
     people: tuple[Person, ...] = ()
     up: tuple[float, float, float] = (0.0, -1.0, 0.0)
+    hints: tuple[Hint, ...] | None = None
 
     def sighted(self, view: int) -> list[tuple[Person, Sighting]]:
         """Returns the people that a view shows."""
         return [(person, sighting) for person in self.people if (sighting := person.sightings[view])]
 
     def without_labels(self) -> Scene:
-        """Returns what a predictor may see: the images and their cameras."""
+        """Returns what a predictor may see: the images, their cameras and any hints."""
         views = tuple(View(view.source, view.size, view.load, view.camera) for view in self.views)
-        return Scene(self.key, views, up=self.up)
+        return Scene(self.key, views, up=self.up, hints=self.hints)
 
 
 class SceneSource(Protocol):
@@ -145,13 +162,18 @@ class SceneSource(Protocol):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class People:
-    """Recovered people, a row each, in their camera's frame: metres, radians and the original image's pixels.
+    """Recovered people, a row each: metres, radians and the original image's pixels.
+
+    From one camera they are in its frame. From a rig they are in the world's, and have no `keypoints2d` or `intrinsics`.
 
     Attributes:
         track: Tells people apart. Across independent photos it says nothing of identity.
         keypoints3d: In COCO's order, regressed from the mesh of these parameters.
         keypoints2d: `keypoints3d` projected by `intrinsics`.
         depth: A method's own estimate of the pelvis's depth, where it makes one apart from `transl`.
+        residual: The mean distance in metres between a fitted body and the points that it was fitted to.
+        points: Those points, where a network predicted them.
+        observed: From a rig: x, y and confidence of COCO's keypoints as detected in each view; 0 where there are none.
         vertices: The meshes. Results files leave them out.
     """
 
@@ -164,10 +186,13 @@ class People:
     body_pose: Float[np.ndarray, "people 69"]
     transl: Float[np.ndarray, "people 3"]
     keypoints3d: Float[np.ndarray, "people 17 3"]
-    keypoints2d: Float[np.ndarray, "people 17 2"]
-    intrinsics: Float[np.ndarray, "people 3 3"]
+    keypoints2d: Float[np.ndarray, "people 17 2"] | None = None
+    intrinsics: Float[np.ndarray, "people 3 3"] | None = None
     depth: Float[np.ndarray, " people"] | None = None
     vertices: Float[np.ndarray, "people vertices 3"] | None = None
+    residual: Float[np.ndarray, " people"] | None = None
+    points: Float[np.ndarray, "people points 3"] | None = None
+    observed: Float[np.ndarray, "people views 17 3"] | None = None
 
     def __len__(self) -> int:
         return len(self.score)
@@ -192,3 +217,7 @@ class Predictor(Protocol):
 
     def describe(self) -> dict[str, Any]:
         """Returns what a report or results file should record about the method and its weights."""
+
+
+Detections = list[Float[np.ndarray, "people 17 3"]]
+"""For each view of one instant: x, y and a confidence from 0 to 1 of everyone's COCO keypoints, in the image's pixels."""

@@ -1,4 +1,4 @@
-"""Pinhole cameras in OpenCV's convention: x right, y down, z forward, pixel centres on integers."""
+"""Cameras in OpenCV's convention: x right, y down, z forward, pixel centres on integers."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Float
 
 from hmr_core.geometry.affine import Affine, Size
+from hmr_core.geometry.lens import Lens
 from smpl_jax.errors import InputError
 
 ArrayT = TypeVar("ArrayT", np.ndarray, jax.Array)
@@ -21,9 +22,11 @@ NEAR = 0.05
 _PLAUSIBLE_FOCAL = (0.2, 100.0)
 
 
-def project(points: ArrayT, intrinsics: ArrayT) -> ArrayT:
+def project(points: ArrayT, intrinsics: ArrayT, lens: Lens | None = None) -> ArrayT:
     """Maps camera-frame points (*batch, n, 3) to pixels by (*batch, 3, 3) intrinsics, in NumPy or JAX."""
     rays = points[..., :2] / points[..., 2:].clip(min=NEAR)
+    if lens:
+        rays = lens.distort(rays)
     rows = intrinsics[..., None, :2, :]
     # Sums of products, because accelerators lower the precision of a matrix product.
     return rays[..., :1] * rows[..., 0] + rays[..., 1:] * rows[..., 1] + rows[..., 2]
@@ -36,12 +39,14 @@ class Camera:
     Attributes:
         intrinsics: The matrix K, in pixels.
         size: Width and height of the image that K belongs to.
+        lens: Its distortion, if it has any.
     """
 
     intrinsics: Float[np.ndarray, "3 3"]
     size: Size
     rotation: Float[np.ndarray, "3 3"] = dataclasses.field(default_factory=lambda: np.eye(3))
     translation: Float[np.ndarray, " 3"] = dataclasses.field(default_factory=lambda: np.zeros(3))
+    lens: Lens | None = None
 
     def __post_init__(self) -> None:
         for name, shape in (("intrinsics", (3, 3)), ("rotation", (3, 3)), ("translation", (3,))):
@@ -82,7 +87,7 @@ class Camera:
 
     @property
     def projection(self) -> Float[np.ndarray, "3 4"]:
-        """The matrix K [R t]."""
+        """The matrix K [R t], which leaves out the lens."""
         return self.intrinsics @ np.column_stack([self.rotation, self.translation])
 
     def from_world(self, points: Float[np.ndarray, "*batch 3"]) -> Float[np.ndarray, "*batch 3"]:
@@ -90,8 +95,23 @@ class Camera:
         return points @ self.rotation.T + self.translation
 
     def project(self, points: Float[np.ndarray, "*batch n 3"]) -> Float[np.ndarray, "*batch n 2"]:
-        """Maps world points to pixels."""
-        return project(self.from_world(points), self.intrinsics)
+        """Maps world points to the image's pixels, through the lens."""
+        return project(self.from_world(points), self.intrinsics, self.lens)
+
+    def rays(self, pixels: Float[np.ndarray, "*batch 2"]) -> Float[np.ndarray, "*batch 3"]:
+        """Returns the points at depth 1 in the camera's frame that the image's pixels show."""
+        rays = Affine(self.intrinsics).inverse().apply(pixels)
+        if self.lens:
+            rays = self.lens.undistort(rays)
+        return np.concatenate([rays, np.ones_like(rays[..., :1])], -1)
+
+    def undistort(self, pixels: Float[np.ndarray, "*batch 2"]) -> Float[np.ndarray, "*batch 2"]:
+        """Moves the image's pixels to where `projection` would put them."""
+        return Affine(self.intrinsics).apply(self.rays(pixels)[..., :2])
+
+    def recentred(self, origin: Float[np.ndarray, " 3"]) -> Camera:
+        """Returns the same camera in a world that is measured from `origin`."""
+        return dataclasses.replace(self, translation=self.from_world(origin))
 
     def warped(self, affine: Affine, size: Size) -> Camera:
         """Returns the camera of the image that `affine.warp(image, size)` makes."""
