@@ -164,7 +164,7 @@ class SceneSource(Protocol):
 class People:
     """Recovered people, a row each: metres, radians and the original image's pixels.
 
-    From one camera they are in its frame. From a rig they are in the world's, and have no `keypoints2d` or `intrinsics`.
+    From one camera they are in its frame. From a rig they are in the world's, without `keypoints2d` or `intrinsics`.
 
     Attributes:
         track: Tells people apart. Across independent photos it says nothing of identity.
@@ -220,4 +220,4 @@ class Predictor(Protocol):
 
 
 Detections = list[Float[np.ndarray, "people 17 3"]]
-"""For each view of one instant: x, y and a confidence from 0 to 1 of everyone's COCO keypoints, in the image's pixels."""
+"""For each view of one instant: x, y and a confidence from 0 to 1 of everyone's COCO keypoints, in its pixels."""
