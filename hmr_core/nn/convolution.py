@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
 from jax import lax
@@ -26,7 +27,7 @@ _MIN_CHANNELS = 8
 class Kernel(NamedTuple):
     """A convolution's weights, and their Winograd transform if it was made ahead of time."""
 
-    weights: Float[Array, "size size inputs outputs"]
+    weights: Float[Array, "*taps inputs outputs"]
     transformed: Float[Array, "36 inputs outputs"] | None = None
 
 
@@ -36,14 +37,30 @@ def per_back_end(*arguments: Any, cpu: Callable[..., Array], plain: Callable[...
 
 
 @functools.partial(jax.jit, static_argnames="stride")
-def convolve(x: Float[Array, "batch _ _ inputs"], kernel: Kernel, stride: int = 1) -> Float[Array, "batch _ _ outputs"]:
-    """Convolves as PyTorch does with `padding=(size - 1) // 2`; a kernel as large as its stride is not padded."""
+def convolve(x: Float[Array, "batch *_ inputs"], kernel: Kernel, stride: int = 1) -> Float[Array, "batch *_ outputs"]:
+    """Convolves maps, or volumes at stride 1, as PyTorch does with `padding=(size - 1) // 2`.
+
+    A kernel as large as its stride is not padded.
+    """
     return per_back_end(
         x,
         kernel,
-        cpu=functools.partial(_on_cpu, stride=stride),
+        cpu=_volume_on_cpu if x.ndim == 5 and stride == 1 else functools.partial(_on_cpu, stride=stride),
         plain=lambda x, kernel: _plain(x, kernel.weights, stride),
     )
+
+
+@jax.jit
+def enlarge(x: Float[Array, "batch *_ inputs"], kernel: Kernel) -> Float[Array, "batch *_ outputs"]:
+    """The transposed convolution that doubles each side: of size 2, or for maps also of size 4 and padding 1.
+
+    The taps are in PyTorch's order.
+    """
+
+    def plain(x: Array, weights: Array) -> Array:
+        return lax.conv_transpose(x, weights.swapaxes(-1, -2), (2,) * (x.ndim - 2), "SAME", transpose_kernel=True)
+
+    return per_back_end(x, kernel.weights, cpu=_enlarge_on_cpu, plain=plain)
 
 
 @functools.partial(jax.jit, static_argnames="sizes")
@@ -60,8 +77,7 @@ def convolve_maps(
 
 def transform_ahead(weights: np.ndarray) -> Array | None:
     """Returns the `Kernel.transformed` that speeds up these weights on the default back end, if there is one."""
-    size, _, _, outputs = weights.shape
-    useful = jax.default_backend() == "cpu" and size == 3 and outputs >= _MIN_CHANNELS
+    useful = jax.default_backend() == "cpu" and weights.shape[:-2] == (3, 3) and weights.shape[-1] >= _MIN_CHANNELS
     return winograd.transform_kernel(weights) if useful else None
 
 
@@ -74,10 +90,31 @@ def _output_side(side: int, size: int, stride: int) -> int:
 
 
 def _plain(x: Array, weights: Array, stride: int) -> Array:
-    padding = _padding(len(weights), stride)
+    padding, axes = _padding(len(weights), stride), "XYZ"[: x.ndim - 2]
+    layouts = f"N{axes}C", f"{axes}IO", f"N{axes}C"
     return lax.conv_general_dilated(
-        x, weights, (stride, stride), [(padding, padding)] * 2, dimension_numbers=("NHWC", "HWIO", "NHWC")
+        x, weights, (stride,) * len(axes), [(padding, padding)] * len(axes), dimension_numbers=layouts
     )
+
+
+def _volume_on_cpu(x: Array, kernel: Kernel) -> Array:
+    (batch, depth, height, width, inputs), (size, *_, outputs) = x.shape, kernel.weights.shape
+    padded = jnp.pad(x, ((0, 0), (size // 2, size // 2), (0, 0), (0, 0), (0, 0)))
+    slices = jnp.concatenate([padded[:, tap : tap + depth] for tap in range(size)], axis=-1)
+    weights = kernel.weights.transpose(1, 2, 0, 3, 4).reshape(size, size, size * inputs, outputs)
+    return _on_cpu(slices.reshape(batch * depth, height, width, -1), Kernel(weights), 1).reshape(*x.shape[:-1], -1)
+
+
+def _enlarge_on_cpu(x: Array, weights: Array) -> Array:
+    (batch, *sides, inputs), (size, *_, outputs) = x.shape, weights.shape
+    doubled = tuple(2 * side for side in sides)
+    taps = x.reshape(-1, inputs) @ jnp.moveaxis(weights, -2, 0).reshape(inputs, -1)
+    if size == 2:
+        order = [axis + shift for axis in range(1, len(sides) + 1) for shift in (0, len(sides))]
+        y = taps.reshape(batch, *sides, *weights.shape[:-2], outputs).transpose(0, *order, -1)
+    else:
+        y = mix(taps.reshape(batch, -1, outputs), _patch_sums((doubled,), size, 2))
+    return y.reshape(batch, *doubled, outputs)
 
 
 def _on_cpu(x: Array, kernel: Kernel, stride: int) -> Array:
@@ -144,6 +181,11 @@ def _patch_matrix(sizes: Sizes, size: int, stride: int) -> scipy.sparse.sparray:
 @functools.lru_cache(maxsize=64)
 def _patch_picks(sizes: Sizes, size: int, stride: int) -> SparseMatrix:
     return SparseMatrix(_patch_matrix(sizes, size, stride))
+
+
+@functools.lru_cache(maxsize=64)
+def _patch_sums(sizes: Sizes, size: int, stride: int) -> SparseMatrix:
+    return SparseMatrix(_patch_matrix(sizes, size, stride).T)
 
 
 @functools.lru_cache(maxsize=64)

@@ -1,5 +1,6 @@
 """Convolutional layers that run either from their parameters or from weights prepared for inference."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -10,7 +11,7 @@ import jax.numpy as jnp
 from flax import traverse_util
 from jaxtyping import Array, Float
 
-from hmr_core.nn.convolution import Kernel, convolve, convolve_maps, transform_ahead
+from hmr_core.nn.convolution import Kernel, convolve, convolve_maps, enlarge, transform_ahead
 from hmr_core.nn.initialisers import uniform
 from hmr_core.nn.maps import Sizes
 from hmr_core.nn.norms import batch_statistics, gain_and_offset, group_norm
@@ -29,36 +30,42 @@ class Conv(nn.Module):
     @nn.compact
     def __call__(self, x: Array, form: Callable[[Array, Kernel], Array] = convolve) -> Array:
         """Applies the layer. `form` may be any convolution whose outputs are averages of the plain one's."""
-        deviation = self.initial_deviation or (self.size**2 * x.shape[-1]) ** -0.5
-        kernel = _kernel(self, (self.size, self.size, x.shape[-1], self.features), deviation)
+        taps = (self.size,) * max(x.ndim - 2, 2)  # Joined maps have one axis for their two.
+        deviation = self.initial_deviation or (math.prod(taps) * x.shape[-1]) ** -0.5
+        kernel = _kernel(self, (*taps, x.shape[-1], self.features), deviation)
         return form(x, kernel) + self.param("bias", nn.initializers.constant(self.initial_bias), (self.features,))
 
 
 class ConvNorm(nn.Module):
-    """A convolution and its BatchNorm, which uses and updates the batch's statistics if `live`."""
+    """A convolution and its BatchNorm, which uses and updates the batch's statistics if `live`.
+
+    It takes maps or volumes. If `transposed`, it doubles their sides.
+    """
 
     features: int
     size: int
     stride: int = 1
     live: bool = False
     initial_scale: float = 1.0
+    transposed: bool = False
 
     @nn.compact
-    def __call__(self, x: Float[Array, "batch _ _ _"]) -> Float[Array, "batch _ _ features"]:
+    def __call__(self, x: Float[Array, "batch *_ inputs"]) -> Float[Array, "batch *_ features"]:
         shape = (self.features,)
-        kernel = _kernel(self, (self.size, self.size, x.shape[-1], self.features))
+        form = enlarge if self.transposed else functools.partial(convolve, stride=self.stride)
+        kernel = _kernel(self, (*(self.size,) * (x.ndim - 2), x.shape[-1], self.features))
         bias = self.param("bias", nn.initializers.zeros, shape)
         if self.has_variable("prepared", "folded"):
-            return convolve(x, kernel, self.stride) + bias
+            return form(x, kernel) + bias
 
         scale = self.param("scale", nn.initializers.constant(self.initial_scale), shape)
         stored_mean = self.variable("batch_stats", "mean", jnp.zeros, shape)
         stored_var = self.variable("batch_stats", "var", jnp.ones, shape)
         if not self.live or self.is_initializing():
             weights, bias = _fold(kernel.weights, scale, bias, stored_mean.value, stored_var.value)
-            return convolve(x, Kernel(weights), self.stride) + bias
+            return form(x, Kernel(weights)) + bias
 
-        y = convolve(x, kernel, self.stride)
+        y = form(x, kernel)
         mean, var = batch_statistics(y)
         stored_mean.value += (1 - _MOMENTUM) * (mean - stored_mean.value)
         stored_var.value += (1 - _MOMENTUM) * (var - stored_var.value)

@@ -16,10 +16,11 @@ def gain_and_offset(mean: Any, var: Any, scale: Any, bias: Any) -> tuple[Any, An
     return gain, bias - mean * gain
 
 
-def batch_statistics(x: Float[Array, "batch _ _ channels"]) -> tuple[Array, Array]:
+def batch_statistics(x: Float[Array, "batch *space channels"]) -> tuple[Array, Array]:
     """Returns each channel's mean and biased variance."""
-    mean = x.mean((0, 1, 2))
-    return mean, _variance(mean, jnp.square(x).mean((0, 1, 2)))
+    axes = range(x.ndim - 1)
+    mean = x.mean(axes)
+    return mean, _variance(mean, jnp.square(x).mean(axes))
 
 
 def group_norm(

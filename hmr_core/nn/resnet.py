@@ -6,10 +6,10 @@ from typing import ClassVar, Literal
 
 import flax.linen as nn
 import jax
-import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from hmr_core.nn.layers import ConvNorm
+from hmr_core.nn.pooling import overlapping_max_pool
 from smpl_jax.errors import InputError
 
 _EXPANSION = 4
@@ -76,7 +76,7 @@ class ResNet(nn.Module):
         size, stride = (4, 4) if config.stem == "patch" else (7, 2)
         x = ConvNorm(config.widths[0], size, stride, live and not config.frozen_stages, name="stem")(inputs)
         if config.stem == "standard":
-            x = _max_pool(x)
+            x = overlapping_max_pool(x)
         x = nn.relu(x)  # Commutes with the pool, after which there is a quarter as much to do.
 
         features = {}
@@ -85,18 +85,20 @@ class ResNet(nn.Module):
             for index in range(count):
                 stride = 2 if stage > 0 and index == 0 else 1
                 name = _block_name(stage, index)
-                x = _Block(config.widths[stage], stride, config.bottleneck, live and not frozen, name=name)(x)
+                x = Block(config.widths[stage], stride, config.bottleneck, live and not frozen, name=name)(x)
             if frozen:
                 x = jax.lax.stop_gradient(x)
             features[config.strides[stage]] = x
         return features
 
 
-class _Block(nn.Module):
+class Block(nn.Module):
+    """A residual block, for maps or volumes."""
+
     width: int
-    stride: int
-    bottleneck: bool
-    live: bool
+    stride: int = 1
+    bottleneck: bool = False
+    live: bool = False
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
@@ -113,14 +115,6 @@ class _Block(nn.Module):
         if self.stride > 1 or x.shape[-1] != y.shape[-1]:
             x = layer(y.shape[-1], 1, self.stride, name="shortcut")(x)
         return nn.relu(x + y)
-
-
-def _max_pool(x: Array) -> Array:
-    """The 3×3 pool of stride 2, as maxima of slices: on the CPU, `nn.max_pool` takes ten times as long."""
-    _, height, width, _ = x.shape
-    padded = jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)), constant_values=-jnp.inf)
-    taps = [padded[:, row : row + height : 2, column : column + width : 2] for row in range(3) for column in range(3)]
-    return functools.reduce(jnp.maximum, taps)
 
 
 def _block_name(stage: int, index: int) -> str:

@@ -27,7 +27,13 @@ def read_state_dict(path: Path) -> dict[str, Any]:
     return {str(name).removeprefix("module."): tensor for name, tensor in contents.items()}
 
 
-def fill_variables(template: Any, tensors: Mapping[str, Any], name_of: Callable[[Keys], str], source: str) -> Any:
+def fill_variables(
+    template: Any,
+    tensors: Mapping[str, Any],
+    name_of: Callable[[Keys], str],
+    source: str,
+    transposed: Callable[[Keys], bool] = lambda keys: False,
+) -> Any:
     """Returns float32 NumPy variables in the structure and shapes of `template`.
 
     Args:
@@ -35,19 +41,27 @@ def fill_variables(template: Any, tensors: Mapping[str, Any], name_of: Callable[
         tensors: A PyTorch state dict. Tensors that no variable asks for are ignored.
         name_of: Gives the name of the tensor that holds a variable.
         source: What to call the tensors' origin in errors.
+        transposed: Says whether a kernel belongs to a transposed convolution.
 
     Raises:
         InputError: A tensor is missing or has another shape.
     """
 
     def fill(path: tuple[Any, ...], variable: Any) -> np.ndarray:
-        name = name_of(tuple(entry.key for entry in path[1:]))
-        is_kernel = len(variable.shape) == 4
-        shape = tuple(variable.shape[axis] for axis in (3, 2, 0, 1)) if is_kernel else variable.shape
-        tensor = checked_tensor(tensors, name, shape, source)
-        return np.ascontiguousarray(tensor.transpose(2, 3, 1, 0)) if is_kernel else tensor
+        keys = tuple(entry.key for entry in path[1:])
+        axes = torch_axes(len(variable.shape), transposed(keys))
+        tensor = checked_tensor(tensors, name_of(keys), tuple(variable.shape[axis] for axis in axes), source)
+        return np.ascontiguousarray(tensor.transpose(np.argsort(axes)))
 
     return jax.tree.map_with_path(fill, template)
+
+
+def torch_axes(rank: int, transposed: bool = False) -> tuple[int, ...]:
+    """Returns a variable's axes in PyTorch's order, which puts a kernel's outputs first unless it is transposed."""
+    if rank < 2:
+        return tuple(range(rank))
+    inputs, outputs = rank - 2, rank - 1
+    return *((inputs, outputs) if transposed else (outputs, inputs)), *range(rank - 2)
 
 
 def checked_tensor(tensors: Mapping[str, Any], name: str, shape: tuple[int, ...], source: str) -> np.ndarray:

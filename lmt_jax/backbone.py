@@ -1,0 +1,60 @@
+"""The 2D backbone of Xiao et al. (2018): a ResNet, and transposed convolutions that enlarge its last map."""
+
+import dataclasses
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jaxtyping import Array, Float, UInt8
+
+from hmr_core.nn.layers import ConvNorm
+from hmr_core.nn.resnet import ResNet, ResNetConfig
+from smpl_jax.errors import InputError
+
+
+@dataclasses.dataclass(frozen=True)
+class BackboneConfig:
+    """The shape of a backbone. The defaults are the paper's.
+
+    Attributes:
+        resnet: The trunk.
+        deconvolutions: Channels of the transposed convolutions after it, each of which halves the stride.
+    """
+
+    resnet: ResNetConfig = dataclasses.field(default=ResNetConfig((3, 8, 36, 3), norm="batch", frozen_stages=0))
+    deconvolutions: tuple[int, ...] = (256, 256, 256)
+
+    def __post_init__(self) -> None:
+        if self.stride < 1 or min(self.deconvolutions, default=1) < 1:
+            most = self.resnet.strides[-1].bit_length() - 1
+            raise InputError(f"backbone deconvolutions {self.deconvolutions}: give at most {most} positive widths.")
+
+    @property
+    def stride(self) -> int:
+        """Crop pixels along the side of one cell of the features."""
+        return self.resnet.strides[-1] >> len(self.deconvolutions)
+
+
+class Backbone(nn.Module):
+    """Crops to features. Its "constants" hold the "mean" and "std" of the RGB values that its weights expect."""
+
+    config: BackboneConfig
+
+    @nn.compact
+    def __call__(
+        self, crops: UInt8[Array, "batch views height width 3"], train: bool = False
+    ) -> tuple[Float[Array, "images _ _ _"], Float[Array, "images _ _ _"]]:
+        """Returns the ResNet's last map and the features, with the views folded into the batch."""
+        coarsest = self.config.resnet.strides[-1]
+        # Any other size would be rounded on the way down, and the features would no longer line up with the crop.
+        if crops.ndim != 5 or crops.shape[-1] != 3 or crops.shape[2] % coarsest or crops.shape[3] % coarsest:
+            raise InputError(
+                f"Crops of shape {crops.shape}: give (batch, views, height, width, 3), "
+                f"with sides that are multiples of {coarsest}."
+            )
+        mean = self.variable("constants", "mean", jnp.array, ResNet.mean).value
+        std = self.variable("constants", "std", jnp.array, ResNet.std).value
+        inputs = (crops.reshape(-1, *crops.shape[2:]).astype(jnp.float32) - mean) / std
+        x = trunk = ResNet(self.config.resnet, name="resnet")(inputs, train)[coarsest]
+        for index, width in enumerate(self.config.deconvolutions):
+            x = nn.relu(ConvNorm(width, 4, live=train, transposed=True, name=f"deconvolution{index}")(x))
+        return trunk, x
