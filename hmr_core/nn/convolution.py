@@ -17,6 +17,7 @@ from jaxtyping import Array, Float
 from hmr_core.nn import winograd
 from hmr_core.nn.maps import Sizes, join_maps, split_maps
 from hmr_core.nn.sparse import SparseMatrix, mix, windows
+from hmr_core.nn.tiles import convolve_volume
 
 # With fewer tiles than this, transforming a kernel in every call costs more than it saves.
 _MIN_TILES = 32
@@ -98,11 +99,10 @@ def _plain(x: Array, weights: Array, stride: int) -> Array:
 
 
 def _volume_on_cpu(x: Array, kernel: Kernel) -> Array:
-    (batch, depth, height, width, inputs), (size, *_, outputs) = x.shape, kernel.weights.shape
-    padded = jnp.pad(x, ((0, 0), (size // 2, size // 2), (0, 0), (0, 0), (0, 0)))
-    slices = jnp.concatenate([padded[:, tap : tap + depth] for tap in range(size)], axis=-1)
-    weights = kernel.weights.transpose(1, 2, 0, 3, 4).reshape(size, size, size * inputs, outputs)
-    return _on_cpu(slices.reshape(batch * depth, height, width, -1), Kernel(weights), 1).reshape(*x.shape[:-1], -1)
+    size, *_, inputs, outputs = kernel.weights.shape
+    if size > 1:
+        return convolve_volume(x, kernel.weights)
+    return (x.reshape(-1, inputs) @ kernel.weights.reshape(inputs, outputs)).reshape(*x.shape[:-1], outputs)
 
 
 def _enlarge_on_cpu(x: Array, weights: Array) -> Array:

@@ -1,0 +1,78 @@
+"""Ways to convolve a tile with few products: transform its window and the kernel, multiply, and transform back."""
+
+import functools
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+Transform = tuple[Float[np.ndarray, "points parts inputs"], ...]
+"""A matrix for each axis in turn. The parts of one (real and imaginary) lead the inputs of the next."""
+
+# By tile. Points near 1 and their inverses round several times less than the customary integers.
+_POINTS = {2: (0, 1, -1), 4: (0, 2 / 3, -2 / 3, 3 / 2, -3 / 2)}
+
+
+class Scheme(NamedTuple):
+    """A tile's outputs are `contract(expand(window, windows) * expand(kernel, kernels), tiles)`."""
+
+    tile: int
+    windows: Transform
+    kernels: Transform
+    tiles: Transform
+
+
+@functools.cache
+def toom_cook(tile: int, axes: int) -> Scheme:
+    """Winograd's scheme for kernels of size 3. With tiles of 4, a voxel takes 3.4 products instead of 27."""
+
+    def powers(count: int) -> np.ndarray:
+        return np.vstack([np.vander(_POINTS[tile], count, increasing=True), np.eye(count)[-1]])
+
+    matrices = np.linalg.inv(powers(tile + 2)).T, powers(3), powers(tile)
+    return Scheme(tile, *((matrix[:, None].astype(np.float32),) * axes for matrix in matrices))
+
+
+@functools.cache
+def fourier(tile: int, size: int, axes: int) -> Scheme:
+    """The scheme for larger kernels, where Winograd's rounds badly. At size 7, a voxel takes 9.2 products of 343."""
+    period = tile + size - 1
+    # Real inputs have conjugate halves: the first axis keeps one, and counts it twice.
+    half = np.arange(period // 2 + 1)
+    share = np.where(2 * half % period, 2, 1) / period**axes
+
+    def transform(count: int, parts: list[list[int]], factor: np.ndarray | float = 1.0) -> Transform:
+        waves = np.exp(-2j * np.pi * np.outer(np.arange(period), np.arange(count)) / period)
+        first = waves[half] * np.reshape(factor, (-1, 1))
+        matrices = [np.stack([w.real, w.imag], 1) for w in (first, *[np.hstack([waves, 1j * waves])] * (axes - 1))]
+        matrices[-1] = (np.array(parts) @ matrices[-1]).reshape(3 * period, 1, -1)
+        return tuple(matrix.astype(np.float32) for matrix in matrices)
+
+    # Gauss's three real products for a complex one, of a window's spectrum and the conjugate of the kernel's.
+    windows = transform(period, [[1, 1], [1, 0], [0, 1]])
+    kernels = transform(size, [[1, 0], [-1, -1], [1, -1]])
+    return Scheme(tile, windows, kernels, transform(tile, [[1, 1], [0, 1], [-1, 0]], share))
+
+
+def expand(x: Float[Array, "cells rows columns"], transform: Transform) -> Float[Array, "points rows columns"]:
+    """Applies a transform to cells that are listed in row-major order."""
+    y, done = x, 1
+    for matrix in transform:
+        y = _multiply(matrix.reshape(-1, matrix.shape[-1]), y, done)
+        done *= len(matrix)
+    return y.reshape(-1, *x.shape[1:])
+
+
+def contract(x: Float[Array, "points rows columns"], transform: Transform) -> Float[Array, "cells rows columns"]:
+    """The transpose of `expand`."""
+    y, left = x, len(x)
+    for matrix in reversed(transform):
+        left //= len(matrix)
+        y = _multiply(matrix.reshape(-1, matrix.shape[-1]).T, y, left)
+    return y.reshape(-1, *x.shape[1:])
+
+
+def _multiply(matrix: np.ndarray, x: Array, blocks: int) -> Array:
+    # A batch of products leaves the axes where they lie, whereas `einsum` would transpose them.
+    return jnp.broadcast_to(matrix, (blocks, *matrix.shape)) @ x.reshape(blocks, matrix.shape[1], -1)

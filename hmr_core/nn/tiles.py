@@ -1,0 +1,111 @@
+"""Convolving volumes on the CPU, as many tiles at a time as stay in the cache."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Float
+
+from hmr_core.nn.schemes import Scheme, contract, expand, fourier, toom_cook
+
+# With fewer tiles of 4 than this, transforming the kernel costs more than they save over tiles of 2.
+_MIN_TILES = 32
+_CHUNK_NUMBERS = 2**18
+
+
+@jax.custom_vjp
+def convolve_volume(
+    x: Float[Array, "batch x y z inputs"], weights: Float[Array, "size size size inputs outputs"]
+) -> Float[Array, "batch x y z outputs"]:
+    """Convolves at stride 1 with a kernel of odd size, keeping the sides. Only the arguments are kept for gradients."""
+    tiling = _Tiling(x.shape, weights.shape)
+    scheme, kernel, cells = tiling.scheme, _transformed(weights, tiling.scheme), tiling.padded(x)
+
+    def convolve_chunk(corners: Array) -> Array:
+        return contract(expand(tiling.windows(cells, corners), scheme.windows) @ kernel, scheme.tiles)
+
+    return tiling.joined(lax.map(convolve_chunk, tiling.corners))
+
+
+def _gradients(saved: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
+    """The input's gradient is a convolution with the mirrored kernel, and the kernel's shares its windows."""
+    x, weights = saved
+    tiling = _Tiling(x.shape, weights.shape)
+    scheme, kernel = tiling.scheme, _transformed(_mirrored(weights), tiling.scheme)
+    cells, gradient_cells = tiling.padded(x), tiling.padded(gradient)
+
+    def pull_back(total: Array, corners: Array) -> tuple[Array, Array]:
+        windows = expand(tiling.windows(gradient_cells, corners), scheme.windows)
+        tiles = expand(tiling.tiles(cells, corners), scheme.tiles)
+        return total + jnp.einsum("pto,pti->poi", windows, tiles), contract(windows @ kernel, scheme.tiles)
+
+    total, chunks = lax.scan(pull_back, jnp.zeros_like(kernel), tiling.corners)
+    return tiling.joined(chunks), _mirrored(contract(total, scheme.kernels).reshape(weights.swapaxes(-1, -2).shape))
+
+
+convolve_volume.defvjp(lambda x, weights: (convolve_volume(x, weights), (x, weights)), _gradients)
+
+
+class _Tiling:
+    """Where the tiles of a batch lie among its padded cells, and how they are grouped into chunks."""
+
+    def __init__(self, shape: tuple[int, ...], kernel_shape: tuple[int, ...]) -> None:
+        (batch, *sides, _), (size, *_, inputs, outputs) = shape, kernel_shape
+        if size > 3:
+            self.scheme = fourier(8, size, len(sides))
+        else:
+            few = batch * math.prod(math.ceil(side / 4) for side in sides) < _MIN_TILES
+            self.scheme = toom_cook(2 if few else 4, len(sides))
+        tile = self.scheme.tile
+        self._shape, self._margin = shape[:-1], size // 2
+        self._counts = [math.ceil(side / tile) for side in sides]
+        self._padded_sides = [count * tile + size - 1 for count in self._counts]
+
+        corners = np.indices((batch, *self._counts)).reshape(len(shape) - 1, -1)
+        corners[1:] *= tile
+        total, points = corners.shape[1], math.prod(map(len, self.scheme.windows))
+        # Each chunk reads the whole kernel, so it should be no smaller. Without a loop of at least two, XLA fuses
+        # the padding into the gather, which is then ten times slower.
+        most = min(max(_CHUNK_NUMBERS // (points * max(inputs, outputs)), min(inputs, outputs)), max(total // 2, 1))
+        chunk = max(count for count in range(1, most + 1) if total % count == 0)
+        self.corners = np.ravel_multi_index(tuple(corners), (batch, *self._padded_sides)).reshape(-1, chunk)
+
+    def padded(self, x: Array) -> Float[Array, "cells channels"]:
+        sides = zip(self._padded_sides, self._shape[1:], strict=True)
+        padding = [(self._margin, padded - side - self._margin) for padded, side in sides]
+        return jnp.pad(x, [(0, 0), *padding, (0, 0)]).reshape(-1, x.shape[-1])
+
+    def windows(self, cells: Array, corners: Array) -> Float[Array, "window tiles channels"]:
+        return self._cubes(cells, corners, 0, self.scheme.tile + 2 * self._margin)
+
+    def tiles(self, cells: Array, corners: Array) -> Float[Array, "tile tiles channels"]:
+        return self._cubes(cells, corners, self._margin, self.scheme.tile)
+
+    def joined(self, chunks: Float[Array, "chunks tile tiles channels"]) -> Array:
+        """Puts the tiles together again."""
+        _, cells, chunk, channels = chunks.shape
+        number, *position = jnp.indices(self._shape, sparse=True)
+        cell = 0
+        for index, count in zip(position, self._counts, strict=True):
+            number = number * count + lax.div(index, self.scheme.tile)
+            cell = cell * self.scheme.tile + lax.rem(index, self.scheme.tile)
+        rows = (lax.div(number, chunk) * cells + cell) * chunk + lax.rem(number, chunk)
+        return _take(chunks.reshape(-1, channels), rows)
+
+    def _cubes(self, cells: Array, corners: Array, start: int, side: int) -> Array:
+        offsets = np.indices((side,) * len(self._counts)).reshape(len(self._counts), -1, 1) + start
+        return _take(cells, np.ravel_multi_index(tuple(offsets), self._padded_sides) + corners)
+
+
+def _take(table: Array, rows: Array) -> Array:
+    return table.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def _transformed(weights: Array, scheme: Scheme) -> Array:
+    return expand(weights.reshape(-1, *weights.shape[-2:]), scheme.kernels)
+
+
+def _mirrored(weights: Array) -> Array:
+    return jnp.flip(weights, range(weights.ndim - 2)).swapaxes(-1, -2)
