@@ -7,10 +7,12 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import TypeVar
 
+import numpy as np
+
 from hmr_core.geometry.affine import Image
 from hmr_core.io.images import is_image, write_image
 from hmr_core.prefetch import prefetch
-from hmr_core.render.overlay import draw_people
+from hmr_core.render.overlay import draw_people, draw_views
 from hmr_core.scene import People, Predictor, Scene
 from smpl_jax.errors import InputError
 
@@ -39,7 +41,8 @@ def run_predictor(
         predictor: Sees each scene without its labels.
         read: Turns an item into a scene. Runs in threads, as does the loading of its images.
         items: What to process.
-        overlays: The folder for overlays, which take their source's name.
+        overlays: The folder for overlays, which take their source's name. A rig's is a mosaic of its views, named
+            after the scene's subject, sequence and frame.
         overlay_count: How many of the first items get one; all by default.
     """
     faces = predictor.body.faces
@@ -59,17 +62,26 @@ def run_predictor(
     def draw(found: Prediction | InputError) -> Prediction | InputError:
         if isinstance(found, InputError):
             return found
-        view = found.scene.views[0]
-        overlay = draw_people(view.load(), found.people, faces)
+        source, overlay = _draw(found.scene, found.people, faces)
         try:
-            write_image(overlays / _overlay_name(view.source), overlay)
+            write_image(overlays / _overlay_name(source), overlay)
         except (OSError, ValueError) as error:  # the people found matter more than their picture
-            warnings.warn(f"The overlay of {view.source} cannot be written: {error}", stacklevel=1)
+            warnings.warn(f"The overlay of {source} cannot be written: {error}", stacklevel=1)
         return dataclasses.replace(found, overlay=overlay)
 
     predictions = map(predict, prefetch(load, items))
     yield from prefetch(draw, itertools.islice(predictions, overlay_count), ahead=2)
     yield from predictions
+
+
+def _draw(scene: Scene, people: People, faces: np.ndarray) -> tuple[str, Image]:
+    """Returns a scene's overlay, and what to name it after."""
+    views, key = [view for view in scene.views if view.camera], scene.key
+    if len(views) < 2 or people.intrinsics is not None:  # these people are in the first view's frame
+        return scene.views[0].source, draw_people(scene.views[0].load(), people, faces)
+    cameras = [view.camera for view in views if view.camera]
+    mosaic = draw_views([view.load() for view in views], cameras, people, faces, [view.source for view in views])
+    return f"{key.subject}/{key.sequence}/{key.frame:06d}", mosaic
 
 
 def _overlay_name(source: str) -> Path:

@@ -40,6 +40,7 @@ class Camera:
         intrinsics: The matrix K, in pixels.
         size: Width and height of the image that K belongs to.
         lens: Its distortion, if it has any.
+        size_assumed: True if its calibration stated no size, so that `size` is only twice the principal point.
     """
 
     intrinsics: Float[np.ndarray, "3 3"]
@@ -47,6 +48,7 @@ class Camera:
     rotation: Float[np.ndarray, "3 3"] = dataclasses.field(default_factory=lambda: np.eye(3))
     translation: Float[np.ndarray, " 3"] = dataclasses.field(default_factory=lambda: np.zeros(3))
     lens: Lens | None = None
+    size_assumed: bool = False
 
     def __post_init__(self) -> None:
         for name, shape in (("intrinsics", (3, 3)), ("rotation", (3, 3)), ("translation", (3,))):
@@ -64,9 +66,13 @@ class Camera:
         _check_focal(focal, size)
         return cls(np.array([[focal, 0, (size[0] - 1) / 2], [0, focal, (size[1] - 1) / 2], [0, 0, 1]]), size)
 
+    def sized(self, size: Size) -> Camera:
+        """Returns the camera with its image's size, if its own was only assumed."""
+        return dataclasses.replace(self, size=size, size_assumed=False) if self.size_assumed else self
+
     def require_fit(self, size: Size, what: str) -> None:
         """Refuses intrinsics that cannot belong to an image of this size."""
-        if self.size != size:
+        if self.sized(size).size != size:
             raise InputError(
                 f"The camera is for images of {self.size}, but {what} is {size} (width, height). "
                 "Give the intrinsics of the image as it is."
@@ -115,7 +121,7 @@ class Camera:
 
     def warped(self, affine: Affine, size: Size) -> Camera:
         """Returns the camera of the image that `affine.warp(image, size)` makes."""
-        return dataclasses.replace(self, intrinsics=affine.matrix @ self.intrinsics, size=size)
+        return dataclasses.replace(self, intrinsics=affine.matrix @ self.intrinsics, size=size, size_assumed=False)
 
 
 def _check_focal(focal: float, size: Size) -> None:

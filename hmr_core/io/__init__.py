@@ -1,1 +1,1 @@
-"""Images and results on disk."""
+"""Images, videos, calibrations, keypoints and results on disk."""

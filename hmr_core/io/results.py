@@ -4,21 +4,27 @@ import dataclasses
 import json
 import os
 import zipfile
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from hmr_core.geometry.camera import Camera
 from hmr_core.io.atomic import replacing
 from hmr_core.io.versions import check_version
 from hmr_core.scene import People, Predictor, View
+from smpl_jax import BodyModel
 from smpl_jax.errors import InputError, MissingFileError
 
 FORMAT_VERSION = 1
 FILE_NAME = "results.npz"
 
 _ROW_SHAPES = {"betas": (10,), "global_orient": (3,), "body_pose": (69,), "transl": (3,), "score": ()}
-_ROW_SHAPES |= {"keypoints3d": (17, 3), "keypoints2d": (17, 2), "intrinsics": (3, 3)}
+_ROW_SHAPES |= {"keypoints3d": (17, 3)}
+_ONE_CAMERA_SHAPES = {"keypoints2d": (17, 2), "intrinsics": (3, 3)}
+_WORLD_POSITIONS = ("transl", "keypoints3d", "points")
 
 
 class ResultsWriter:
@@ -53,7 +59,6 @@ class ResultsWriter:
     def write(self, path: Path, *, complete: bool = True) -> None:
         """Writes the file. `complete` is false if the run was stopped before its last input."""
         meta = {
-            "format_version": FORMAT_VERSION,
             **self._record,
             "coordinates": "camera",
             "up_axis": "-y",
@@ -63,15 +68,92 @@ class ResultsWriter:
             "unreadable": self._unreadable,
             "complete": complete,
         }
-        parts = [people.columns() for people in self._people] or [_no_rows()]
-        columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-        with replacing(path) as partial:
-            np.savez(partial, allow_pickle=False, meta=json.dumps(meta), **columns)
+        _save(path, meta, [people.columns() for people in self._people] or [_no_rows(_ROW_SHAPES | _ONE_CAMERA_SHAPES)])
 
 
-def _no_rows() -> dict[str, np.ndarray]:
+class RigResultsWriter:
+    """Collects the people that a rig saw, in the world's frame and with the tracks that they come with.
+
+    Args:
+        method: What to record about the method and its weights.
+        cameras: By name, in the order of `People.observed`; None if each frame brings its own.
+        up: The world's up direction.
+    """
+
+    def __init__(
+        self,
+        body: BodyModel,
+        method: Mapping[str, Any],
+        *,
+        cameras: Mapping[str, Camera] | None,
+        up: ArrayLike,
+        frame_rate: float | None,
+    ) -> None:
+        direction = np.asarray(up, np.float64)
+        axis = int(np.abs(direction).argmax())
+        self._record = {
+            "fingerprint": dataclasses.asdict(body.fingerprint),
+            "predictor": dict(method),
+            "coordinates": "world",
+            "up_axis": "-" * bool(direction[axis] < 0) + "xyz"[axis],
+            "up": direction / np.linalg.norm(direction),
+            "frame_rate": frame_rate,
+            "cameras": _describe(cameras or {}),
+        }
+        self._parts: list[dict[str, np.ndarray]] = []
+        self._frames: list[dict[str, Any]] = []
+        self.rows = 0
+
+    def add(
+        self, source: str, frame: int, time: float | None, people: People, cameras: Mapping[str, Camera] | None = None
+    ) -> None:
+        """Adds one instant, even if nobody is in it. `cameras` are its own, where the rig changes."""
+        record = {"source": source, "frame": frame, "time": time, "people": len(people)}
+        self._frames.append(record | ({"cameras": _describe(cameras)} if cameras else {}))
+        if len(people):
+            labels = {"source": np.full(len(people), source), "frame": np.full(len(people), frame, np.int64)}
+            self._parts.append(dataclasses.replace(people, vertices=None).columns() | labels)
+            self.rows += len(people)
+
+    def write(self, path: Path, complete: bool = True, **more_meta: Any) -> None:
+        """Writes the file. `complete` is false if the run was stopped before its last frame."""
+        parts = [
+            {name: np.asarray(value, np.float64 if name in _WORLD_POSITIONS else None) for name, value in part.items()}
+            for part in self._parts or [_no_rows(_ROW_SHAPES)]
+        ]
+        _save(path, {**self._record, "frames": self._frames, "unreadable": [], "complete": complete} | more_meta, parts)
+
+
+def _describe(cameras: Mapping[str, Camera]) -> dict[str, dict[str, Any]]:
+    return {
+        name: {
+            "size": camera.size,
+            "intrinsics": camera.intrinsics,
+            "rotation": camera.rotation,
+            "translation": camera.translation,
+            "lens": dataclasses.asdict(camera.lens) if camera.lens else None,
+        }
+        for name, camera in cameras.items()
+    }
+
+
+def _no_rows(shapes: Mapping[str, tuple[int, ...]]) -> dict[str, np.ndarray]:
     labels = {"source": np.zeros(0, str), "frame": np.zeros(0, np.int64), "track": np.zeros(0, np.int64)}
-    return labels | {name: np.zeros((0, *shape), np.float32) for name, shape in _ROW_SHAPES.items()}
+    return labels | {name: np.zeros((0, *shape), np.float32) for name, shape in shapes.items()}
+
+
+def _column(name: str, parts: Sequence[Mapping[str, np.ndarray]]) -> np.ndarray:
+    if name != "observed":
+        return np.concatenate([part[name] for part in parts])
+    views = max(part[name].shape[1] for part in parts)  # a benchmark's rigs differ in size
+    return np.concatenate([np.pad(p[name], ((0, 0), (0, views - p[name].shape[1]), (0, 0), (0, 0))) for p in parts])
+
+
+def _save(path: Path, meta: Mapping[str, Any], parts: Sequence[Mapping[str, np.ndarray]]) -> None:
+    columns = {name: _column(name, parts) for name in parts[0] if all(name in part for part in parts)}
+    record = json.dumps({"format_version": FORMAT_VERSION, **meta}, default=lambda array: array.tolist())
+    with replacing(path) as partial:
+        np.savez(partial, allow_pickle=False, meta=record, **columns)
 
 
 def load_results(path: str | os.PathLike[str]) -> tuple[People, dict[str, Any]]:

@@ -1,10 +1,15 @@
-"""Recovered meshes drawn over their photo."""
+"""Recovered meshes drawn over their photo, or over all the views of a rig."""
 
+import dataclasses
+from collections.abc import Sequence
+
+import cv2
 import numpy as np
 from jaxtyping import Int
 
-from hmr_core.geometry.affine import Image
+from hmr_core.geometry.affine import Affine, Image
 from hmr_core.geometry.camera import Camera
+from hmr_core.render.mosaic import arrange, label
 from hmr_core.render.rasteriser import rasterise
 from hmr_core.scene import People
 
@@ -12,15 +17,60 @@ _PALETTE = np.array(
     [(130, 195, 255), (255, 180, 110), (150, 230, 160), (245, 150, 200), (250, 235, 120), (190, 165, 255)], np.float32
 )
 _TOWARDS_LIGHT = np.array([-0.3, -0.5, -1.0])
+_BLANK = 32
 
 
 def draw_people(image: Image, people: People, faces: Int[np.ndarray, "faces 3"]) -> Image:
     """Returns a copy of the image with each person's mesh on it, coloured by track."""
     picture = np.array(image, order="C")
     if len(people):
-        if people.vertices is None:
-            raise ValueError("These people have no vertices: pose the body with their parameters first.")
-        camera = Camera(people.intrinsics[0], (image.shape[1], image.shape[0]))
-        colours = _PALETTE[people.track % len(_PALETTE), None]
-        rasterise(people.vertices, faces, camera).paint(picture, colours, _TOWARDS_LIGHT, ambient=0.3, opacity=0.9)
+        if people.intrinsics is None:
+            raise ValueError("These people are in a rig's world: draw them with draw_views.")
+        _paint(picture, people, faces, Camera(people.intrinsics[0], (image.shape[1], image.shape[0])))
     return picture
+
+
+def draw_views(
+    images: Sequence[Image | None],
+    cameras: Sequence[Camera],
+    people: People | None,
+    faces: Int[np.ndarray, "faces 3"],
+    names: Sequence[str] | None = None,
+) -> Image:
+    """Returns a mosaic of a rig's views, with each person's mesh drawn through each lens and coloured by track.
+
+    Args:
+        images: None for a view that is absent, whose tile stays blank. The layout depends on the cameras alone.
+        people: In the world's frame; None or nobody gives the plain mosaic.
+        names: The views' labels; their numbers by default.
+    """
+    (width, height), tiles = arrange([camera.size for camera in cameras])
+    mosaic = np.full((height, width, 3), _BLANK, np.uint8)
+    names = [str(number) for number in range(len(cameras))] if names is None else names
+    for image, camera, name, (left, top, size) in zip(images, cameras, names, tiles, strict=True):
+        if image is None:
+            tile = np.full((size[1], size[0], 3), _BLANK, np.uint8)
+        else:
+            tile = _resized(image, size)
+            if people is not None and len(people):
+                _paint(tile, people, faces, camera.warped(Affine.resize((image.shape[1], image.shape[0]), size), size))
+        label(tile, f"{name} (no image)" if image is None else name)
+        mosaic[top : top + size[1], left : left + size[0]] = tile
+    return mosaic
+
+
+def _resized(image: Image, size: tuple[int, int]) -> Image:
+    # Averaging over areas is quick only by whole factors, and bilinear taps skip no pixels below a factor of two.
+    while image.shape[1] >= 2 * size[0] and image.shape[0] >= 2 * size[1]:
+        image = cv2.resize(image, (image.shape[1] // 2, image.shape[0] // 2))
+    return cv2.resize(image, size)
+
+
+def _paint(picture: Image, people: People, faces: Int[np.ndarray, "faces 3"], camera: Camera) -> None:
+    if people.vertices is None:
+        raise ValueError("These people have no vertices: pose the body with their parameters first.")
+    # Moved in float64, since the rasteriser's float32 cannot hold a world whose origin is far away.
+    vertices = camera.from_world(np.asarray(people.vertices, np.float64))
+    at_origin = dataclasses.replace(camera, rotation=np.eye(3), translation=np.zeros(3))
+    colours = _PALETTE[people.track % len(_PALETTE), None]
+    rasterise(vertices, faces, at_origin).paint(picture, colours, _TOWARDS_LIGHT, ambient=0.3, opacity=0.9)

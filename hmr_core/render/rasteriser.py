@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from hmr_core.geometry.affine import Image
-from hmr_core.geometry.camera import NEAR, Camera
+from hmr_core.geometry.camera import NEAR, Camera, project
 
 _compiled = numba.njit(cache=True, nogil=True, error_model="numpy")
 
@@ -61,16 +61,27 @@ class Fragments:
 def rasterise(
     vertices: Float[np.ndarray, "meshes vertices 3"], faces: Int[np.ndarray, "faces 3"], camera: Camera
 ) -> Fragments:
-    """Finds the nearest triangle at each pixel. Triangles that reach behind the near plane are left out."""
+    """Finds the nearest triangle at each pixel, through the lens. Triangles that reach behind the near plane are left out."""
     # Copies give Numba one array type, whatever the caller holds, and so one compilation.
     vertices, faces = np.array(vertices, np.float32, order="C"), np.array(faces, np.uint32, order="C")
-    screen, boxes = _to_screen(vertices, camera.projection)
+    screen, boxes = _through_lens(vertices, camera) if camera.lens else _to_screen(vertices, camera.projection)
     width, height = camera.size
     inverse_depth = np.zeros((height, width), np.float32)
     triangle = np.full((height, width), -1, np.int32)
     areas = np.zeros((2, len(vertices)), np.int64)
     _fill(screen, faces, inverse_depth, triangle, np.zeros((height, width), np.int32), areas)
     return Fragments(inverse_depth, triangle, areas[0], areas[1], boxes, screen, vertices, faces)
+
+
+def _through_lens(vertices: np.ndarray, camera: Camera) -> tuple[np.ndarray, np.ndarray]:
+    """Like `_to_screen`. Only vertices are bent: edges stay straight, which suits a body's small triangles."""
+    with np.errstate(all="ignore"):
+        points = camera.from_world(vertices)
+        screen = np.concatenate([project(points, camera.intrinsics, camera.lens), 1 / points[..., 2:]], -1)
+        screen = screen.astype(np.float32)
+    seen = (points[..., 2:] > NEAR) & np.isfinite(screen).all(-1, keepdims=True)
+    corners = np.where(seen, screen[..., :2], np.inf).min(1), np.where(seen, screen[..., :2], -np.inf).max(1)
+    return np.where(seen, screen, 0), np.concatenate(corners, -1, dtype=np.float64)
 
 
 @_compiled

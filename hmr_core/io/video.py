@@ -1,0 +1,99 @@
+"""Videos, decoded in order and a frame at a time, upright and as 8-bit RGB."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+from collections.abc import Generator, Iterable, Iterator
+from pathlib import Path
+
+import cv2
+import numpy as np
+from jaxtyping import Float
+
+from hmr_core.geometry.affine import Image, Size
+from smpl_jax.errors import InputError, MissingFileError
+
+SUFFIXES = frozenset({".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".mts", ".m2ts", ".wmv"})
+
+
+def is_video(path: Path) -> bool:
+    return path.suffix.lower() in SUFFIXES
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Video:
+    """A video file, whose frames are numbered from 0 as they are shown.
+
+    Attributes:
+        size: With any rotation tag applied.
+        frame_rate: Frames a second, not counting any that were dropped.
+        times: When each frame is shown, in seconds from the first.
+    """
+
+    path: Path
+    size: Size
+    frame_rate: float
+    times: Float[np.ndarray, " frames"]
+
+    @classmethod
+    def open(cls, path: Path) -> Video:
+        """Decodes the first frame, and reads the times of the others, since headers misstate their count."""
+        with _capture(path) as capture:
+            stated_rate = capture.get(cv2.CAP_PROP_FPS)
+            decoded, first = capture.read()
+        if not decoded or not stated_rate > 0:
+            raise InputError(f"{path} has no frame that can be decoded. Export it again, as H.264 in MP4.")
+        return cls(path, (first.shape[1], first.shape[0]), *_timing(_stamps(path), stated_rate))
+
+    @property
+    def numbers(self) -> range:
+        return range(len(self.times))
+
+    def read(self, numbers: Iterable[int]) -> Generator[Image | InputError, None, None]:
+        """Yields the frames of these ascending numbers, or for each that cannot be decoded, the error."""
+        with _capture(self.path) as capture:
+            passed = 0
+            for number in numbers:
+                # Seeking is not exact to the frame, so those between are decoded too.
+                while passed <= number and capture.grab():
+                    passed += 1
+                decoded, pixels = capture.retrieve() if passed == number + 1 else (False, None)
+                if decoded and pixels is not None:
+                    yield cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB)
+                else:
+                    yield InputError(f"{self.path} is damaged: {passed} of its {len(self.times)} frames were decoded.")
+
+
+@contextlib.contextmanager
+def _capture(path: Path, *options: int) -> Iterator[cv2.VideoCapture]:
+    if not path.is_file():
+        raise MissingFileError(f"{path} does not exist. Check the path.")
+    # FFmpeg would take the start of a relative name such as `cam:1.mp4` for a protocol.
+    capture = cv2.VideoCapture(str(path.resolve()), cv2.CAP_FFMPEG, options)
+    try:
+        if not capture.isOpened():
+            raise InputError(f"{path} is not a video that can be read. Copy it again, or export it as H.264 in MP4.")
+        capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)
+        yield capture
+    finally:
+        capture.release()
+
+
+def _stamps(path: Path) -> Float[np.ndarray, " frames"]:
+    """Returns the sorted times of a video's packets, without decoding them."""
+    milliseconds = []
+    with _capture(path, cv2.CAP_PROP_FORMAT, -1) as capture:
+        while capture.grab():
+            milliseconds.append(capture.get(cv2.CAP_PROP_POS_MSEC))
+    stamps = np.sort(milliseconds) / 1000
+    return stamps[stamps >= 0]  # a video trimmed without re-encoding keeps earlier packets that it never shows
+
+
+def _timing(stamps: Float[np.ndarray, " frames"], stated_rate: float) -> tuple[float, Float[np.ndarray, " frames"]]:
+    steady, steps = np.arange(len(stamps)) / stated_rate, np.diff(stamps)
+    # Some containers, such as AVI, give packets no times of their own.
+    if not len(steps) or steps.min() <= 0 or np.abs(stamps - stamps[0] - steady).max() < 0.25 / stated_rate:
+        return stated_rate, steady
+    usual = np.quantile(steps, 0.5, method="lower")
+    return float(1 / steps[np.abs(steps - usual) < usual / 2].mean()), stamps - stamps[0]
