@@ -51,13 +51,13 @@ class Adam:
     angle_weight: float = 5e-5
 
     def solve(
-        self, starts: Starts, observations: Observations, near: Float[Array, "rows 3"] | None
+        self, starts: Starts, observations: Observations, near: Float[Array, "rows places 3"] | None
     ) -> tuple[Estimate, Bool[Array, " rows"]]:
         """Fits each row alone. Adam treats every variable apart, so one loop over the summed cost does that."""
         return _descend(self, starts, observations, near, None)
 
     def solve_sequence(
-        self, starts: Starts, observations: Observations, near: Float[Array, "frames 3"] | None, smoothing: Array
+        self, starts: Starts, observations: Observations, near: Float[Array, "frames places 3"] | None, smoothing: Array
     ) -> tuple[Estimate, Bool[Array, " frames"]]:
         """Fits frames that share their betas."""
         return _descend(self, starts, observations, near, smoothing)

@@ -1,9 +1,10 @@
 """The calls that fit a body. Each checks its arguments and then runs one jitted program."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Callable, Mapping
-from typing import Literal
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -35,6 +36,7 @@ def fit_vertices(
     *,
     indices: Int[ArrayLike, " points"] | None = None,
     weights: Float[ArrayLike, "*#batch #points"] = 1.0,
+    betas: Float[ArrayLike, " betas"] | None = None,
     robust: bool = False,
     sequence: bool = False,
     smoothing: float = 0.0,
@@ -47,6 +49,7 @@ def fit_vertices(
         targets: A target that is not finite counts as missing.
         indices: The vertices that have targets; all of them by default.
         weights: Relative inverse variances. Zero marks a missing target.
+        betas: A known shape, which all rows then keep.
         robust: Whether to discount outliers.
         sequence: Whether the last batch axis is time. Its frames then share one shape.
         smoothing: For a sequence: one over the expected change per frame, in radians and metres. Try half the frame
@@ -54,7 +57,7 @@ def fit_vertices(
         solver: "lm" is Levenberg-Marquardt, and is differentiable. "adam" is the recipe of LMT. Pass a
             `LevenbergMarquardt` or an `Adam` to change their settings.
     """
-    return _fit_3d(body, VERTICES, indices, targets, weights, robust, _smoothing(sequence, smoothing), solver)
+    return _fit_3d(body, VERTICES, indices, targets, weights, betas, robust, _smoothing(sequence, smoothing), solver)
 
 
 def fit_joints(
@@ -64,6 +67,7 @@ def fit_joints(
     skeleton: str | None = None,
     indices: Int[ArrayLike, " points"] | None = None,
     weights: Float[ArrayLike, "*#batch #points"] = 1.0,
+    betas: Float[ArrayLike, " betas"] | None = None,
     robust: bool = True,
     sequence: bool = False,
     smoothing: float = 0.0,
@@ -75,7 +79,7 @@ def fit_joints(
         skeleton: A keypoint set of the body, such as "coco". By default the targets are the kinematic joints.
         indices: The joints of that skeleton that have targets; all of them by default.
     """
-    return _fit_3d(body, skeleton, indices, targets, weights, robust, _smoothing(sequence, smoothing), solver)
+    return _fit_3d(body, skeleton, indices, targets, weights, betas, robust, _smoothing(sequence, smoothing), solver)
 
 
 def fit_keypoints(
@@ -83,10 +87,12 @@ def fit_keypoints(
     targets: Float[ArrayLike, "*batch views points 2"],
     project: Callable[[Float[Array, "points 3"]], Float[Array, "views points 2"]],
     *,
-    near: Float[ArrayLike, "*#batch 3"],
+    near: Float[ArrayLike, "*#batch 3"] | None = None,
+    triangulated: Float[ArrayLike, "*#batch points 3"] | None = None,
     skeleton: str | None = "coco",
     indices: Int[ArrayLike, " points"] | None = None,
     weights: Float[ArrayLike, "*#batch #views #points"] = 1.0,
+    betas: Float[ArrayLike, " betas"] | None = None,
     robust: bool = True,
     sequence: bool = False,
     smoothing: float = 0.0,
@@ -98,17 +104,19 @@ def fit_keypoints(
         project: Maps each world point to its pixel in every view, in JAX. Each new function is compiled anew, so
             pass cameras that change as `jax.tree_util.Partial(function, cameras)`.
         near: A point in front of every camera, within a few metres of the person, at which the search begins.
+        triangulated: In place of `near`: rough positions of three or more of the points, and NaN for the others. The
+            search begins on them, which is several times quicker.
     """
     solver = _solver(solver)
     starts = select(body, skeleton, indices, solver.prior)
-    targets, weights, near = (checks.as_array(values) for values in (targets, weights, near))
+    targets, weights = checks.as_array(targets), checks.as_array(weights)
     project = project if isinstance(project, Partial) else Partial(project)
     pixels = _projected_shape(project, starts.points.shape[-1])
     checks.check_shape(targets, pixels, "a pixel for each view of `project` and each joint")
     checks.check_weights(weights, targets)
-    checks.check_broadcasts(near, (*targets.shape[:-3], 3), "near")
+    places = _places(near, triangulated, targets.shape)
     over_time = _smoothing(sequence, smoothing)
-    return Fit(*_run(starts, targets, weights, project, near, over_time, solver, robust), body)
+    return _fit(body, betas, starts, targets, weights, project, places, over_time, solver, robust)
 
 
 def convert(source: BodyModel, params: Mapping[str, ArrayLike], target: BodyModel) -> Fit:
@@ -124,6 +132,21 @@ def convert(source: BodyModel, params: Mapping[str, ArrayLike], target: BodyMode
     if len(shared) < _FEWEST_TARGETS:
         raise InputError(f"{source.family.name} and {target.family.name} share no joints, so neither converts.")
     return fit_joints(target, posed.joints[..., slots[shared], :], indices=shared, robust=False)
+
+
+def _places(near: ArrayLike | None, triangulated: ArrayLike | None, shape: tuple[int, ...]) -> Array | np.ndarray:
+    """Returns where a search for pixels begins: (*batch, 1, 3) for the whole body, or a place for each point."""
+    if near is not None and triangulated is None:
+        place = checks.as_array(near)
+        checks.check_broadcasts(place, (*shape[:-3], 3), "near")
+        return place[..., None, :] if place.ndim else place[None, None]
+    if triangulated is None or near is not None:
+        raise InputError("Say where the search begins with either near or triangulated.")
+    places = checks.as_array(triangulated)
+    checks.check_broadcasts(places, (*shape[:-3], shape[-2], 3), "triangulated")
+    if places.shape[-2:] != (shape[-2], 3):
+        raise InputError(f"triangulated has shape {places.shape}, but must end in {(shape[-2], 3)}.")
+    return places
 
 
 def _projected_shape(project: Partial, points: int) -> tuple[int, ...]:
@@ -159,6 +182,7 @@ def _fit_3d(
     indices: ArrayLike | None,
     targets: ArrayLike,
     weights: ArrayLike,
+    betas: ArrayLike | None,
     robust: bool,
     smoothing: float | None,
     solver: Solver,
@@ -169,7 +193,22 @@ def _fit_3d(
     checks.check_shape(targets, (starts.points.shape[-1], 3), "one for each point; name a subset with `indices`")
     checks.check_weights(weights, targets)
     checks.check_metres(targets, weights)
-    return Fit(*_run(starts, targets, weights, None, None, smoothing, solver, robust), body)
+    return _fit(body, betas, starts, targets, weights, None, None, smoothing, solver, robust)
+
+
+def _fit(body: BodyModel, betas: ArrayLike | None, starts: Starts, *problem: Any) -> Fit:
+    """A known shape is folded into the template, so that the same compiled program serves with and without one."""
+    if betas is None:
+        return Fit(*_run(starts, *problem), body)
+    betas = jnp.asarray(betas)
+    if betas.shape != (body.num_betas,):
+        raise InputError(f"betas has shape {betas.shape}. Give one shape for all rows: ({body.num_betas},).")
+    params, joints, residual, converged = _run(_shaped(starts, betas), *problem)
+    kept = jnp.broadcast_to(betas.astype(params.betas.dtype), params.betas.shape)
+    return Fit(dataclasses.replace(params, betas=kept), joints, residual, converged, body)
+
+
+_shaped = compiled(Starts.shaped)
 
 
 @functools.partial(compiled, static_argnames="robust")
@@ -193,7 +232,8 @@ def _run(
         raise InputError("sequence=True needs targets whose last batch axis is time, with at least one frame.")
     rows = (math.prod(batch),) if smoothing is None else (math.prod(batch[:-1]), batch[-1])
     if near is not None:
-        near = jnp.broadcast_to(near, (*batch, 3)).astype(dtype).reshape(*rows, 3)
+        places = near.shape[-2], 3
+        near = jnp.broadcast_to(near, (*batch, *places)).astype(dtype).reshape(*rows, *places)
     targets, weights = (array.reshape(rows + array.shape[len(batch) :]) for array in (targets, weights))
     observations = Observations.of(targets, weights, project, robust)
 

@@ -50,7 +50,7 @@ class LevenbergMarquardt:
     starts: int | None = dataclasses.field(default=None, metadata={"static": True})
 
     def solve(
-        self, starts: Starts, observations: Observations, near: Float[Array, "rows 3"] | None
+        self, starts: Starts, observations: Observations, near: Float[Array, "rows places 3"] | None
     ) -> tuple[Estimate, Bool[Array, " rows"]]:
         """Fits each row alone."""
         unknowns = starts.unknowns
@@ -70,7 +70,7 @@ class LevenbergMarquardt:
         return _each(solve_row, ((observations.targets, observations.weights), near))
 
     def solve_sequence(
-        self, starts: Starts, observations: Observations, near: Float[Array, "frames 3"] | None, smoothing: Array
+        self, starts: Starts, observations: Observations, near: Float[Array, "frames places 3"] | None, smoothing: Array
     ) -> tuple[Estimate, Bool[Array, " frames"]]:
         """Fits the frames alone, and then together."""
         unknowns = starts.unknowns

@@ -39,19 +39,41 @@ class Starts:
         dtype = unknowns.rig.basis.dtype
         whole_body = "body_pose" in unknowns.slices
         vectors = unknowns.joined(body_pose=poses) if whole_body else jnp.zeros((1, unknowns.size), dtype)
-        upright = jnp.broadcast_to(jnp.eye(3, dtype=dtype), (len(vectors), 3, 3))
+        return cls._posed(unknowns, vectors)
+
+    @classmethod
+    def _posed(cls, unknowns: Unknowns, vectors: Array) -> "Starts":
+        upright = jnp.broadcast_to(jnp.eye(3, dtype=unknowns.rig.basis.dtype), (len(vectors), 3, 3))
         points = unknowns.points(Estimate(vectors, upright)).mT
         return cls(unknowns, vectors, points - unknowns.rig.joint_basis[:1, :, :1])
 
-    def best(self, observations: Observations, near: Float[Array, " 3"] | None, count: int) -> Estimate:
-        """Returns up to `count` starts for one row, best first. Projected targets need a place to search `near`."""
-        if near is None:
-            rotations, pelvises, costs = _align(self.points, observations.targets[0], observations.weights[0])
+    def shaped(self, betas: Float[Array, " betas"]) -> "Starts":
+        """Returns the starts of a body whose mean shape is `betas`, and whose own betas move nothing."""
+        rig, directions = self.unknowns.rig, slice(1, 1 + len(betas))
+
+        def fold(basis: Array) -> Array:
+            template = basis[0] + jnp.tensordot(betas.astype(basis.dtype), basis[directions], axes=1)
+            return basis.at[0].set(template).at[directions].set(0)
+
+        rig = dataclasses.replace(rig, basis=fold(rig.basis), joint_basis=fold(rig.joint_basis))
+        return Starts._posed(Unknowns(rig), self.vectors)
+
+    def best(self, observations: Observations, near: Float[Array, "places 3"] | None, count: int) -> Estimate:
+        """Returns up to `count` starts for one row, best first.
+
+        Projected targets need one place to search `near`, or one for each point, which may be NaN.
+        """
+        if near is None or len(near) > 1:
+            targets, weights = observations.targets[0], observations.weights[0]
+            if near is not None:
+                known = jnp.isfinite(near).all(axis=1)
+                targets, weights = jnp.where(known[None], near.T, 0), known.astype(near.dtype)
+            rotations, pelvises, costs = _align(self.points, targets, weights)
             candidates = jnp.arange(len(costs))
         else:
             rotations = jnp.asarray(_cube_rotations(), near.dtype)
             turned = rotations[:, None] @ self.points[None]
-            pelvises, costs = jax.vmap(jax.vmap(lambda points: _place(points, observations, near)))(turned)
+            pelvises, costs = jax.vmap(jax.vmap(lambda points: _place(points, observations, near[0])))(turned)
             # One pose for each rotation, so that the starts disagree on what a camera cannot tell: the facing.
             candidates = costs.argmin(axis=1)
             pelvises, costs = pelvises[np.arange(len(costs)), candidates], costs.min(axis=1)
