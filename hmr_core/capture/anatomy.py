@@ -72,7 +72,7 @@ def disproportion(points: Float[np.ndarray, "*batch 17 3"]) -> Float[np.ndarray,
 
 
 def contortion(points: Float[np.ndarray, "*batch 17 3"]) -> Float[np.ndarray, "*batch"]:
-    """Counts the signs of exchanged sides: a twisted trunk or neck, a face at the back, and knees that bend forwards."""
+    """Counts the signs of exchanged sides: a twisted trunk or neck, a face at the back, knees that bend forwards."""
     left, right = (points[..., sides("ear", "shoulder", "hip")[side::2], :] for side in (0, 1))
     ears, shoulders, hips = np.moveaxis(unit(left - right), -2, 0)
     head, neck, pelvis = np.moveaxis(left + right, -2, 0) / 2

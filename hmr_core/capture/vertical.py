@@ -9,9 +9,9 @@ from hmr_core.capture import anatomy
 from hmr_core.geometry.camera import Camera
 from smpl_jax.errors import InputError
 
-# How much each cue counts beside one level camera. Most rigs are level to a few degrees, and most people lean more.
-_RING_WEIGHT, _PEOPLE_WEIGHT, _TOP_WEIGHT = 1.0, 0.5, 0.05
-_ROLL, _LEAN, _SLOPE = np.sin(np.radians([6.0, 15.0, 15.0]))
+# How much each cue counts beside one level camera, and how far each usually strays.
+_RING_WEIGHT, _PEOPLE_WEIGHT, _TOP_WEIGHT = 1.5, 1.0, 0.05
+_ROLL, _LEAN, _SLOPE = np.sin(np.radians([8.0, 12.0, 12.0]))
 _ROUNDS = 12
 
 
@@ -54,11 +54,13 @@ def estimate_up(
         upright = np.abs(ups @ rights.T) <= np.abs(ups @ downs.T)
         levels = np.where(upright[..., None], rights, downs)
         rolls, slopes, leans = np.einsum("uci,ui->uc", levels, ups), ups @ spokes.T, ups @ spines.T
-        level, flat = _closeness(rolls**2, _ROLL), _closeness(slopes**2, _SLOPE)
+        # A rig that was levelled shows it, and is then believed over the other cues.
+        usual_roll = np.sqrt((np.sum(rolls**2, 1, keepdims=True) + _ROLL**2) / max(len(cameras) - 1, 1))
+        level, flat = _closeness(rolls**2, usual_roll), _closeness(slopes**2, _SLOPE)
         standing = _closeness(2 - 2 * leans, _LEAN)
-        stiffness = np.einsum("uc,uci,ucj->uij", level**2 / _ROLL**2, levels, levels)
-        stiffness += np.einsum("uc,ci,cj->uij", _RING_WEIGHT * flat**2 / _SLOPE**2 / len(cameras), spokes, spokes)
-        pull = share * standing**2 @ spines / _LEAN**2 - _TOP_WEIGHT * upright @ downs
+        stiffness = np.einsum("uc,uci,ucj->uij", level / usual_roll**2, levels, levels)
+        stiffness += np.einsum("uc,ci,cj->uij", _RING_WEIGHT * flat / _SLOPE**2 / len(cameras), spokes, spokes)
+        pull = share * standing @ spines / _LEAN**2 - _TOP_WEIGHT * upright @ downs
         # One Gauss-Newton step across the sphere.
         across = np.eye(3) - ups[:, :, None] * ups[:, None]
         damping = (anatomy.length(pull) + 0.1)[:, None, None] * np.eye(3)
@@ -66,11 +68,12 @@ def estimate_up(
         ups = anatomy.unit(ups + np.linalg.solve(across @ stiffness @ across + damping, slope)[..., 0])
 
     tops, looking_down = -ups @ downs.T, (-ups @ forwards.T).clip(-0.3, 0.3)
-    merit = np.mean(level + 0.6 * tops + looking_down + _RING_WEIGHT * flat, 1) + share * np.sum(standing + leans, 1)
+    merit = np.mean(_closeness(rolls**2, _ROLL) + flat + tops / 2 + looking_down, 1)
+    merit += share * np.sum(standing + leans, 1) / 2
     return ups[merit.argmax()]
 
 
-def _closeness(squares: np.ndarray, tolerance: float) -> np.ndarray:
+def _closeness(squares: np.ndarray, tolerance: np.ndarray | float) -> np.ndarray:
     return 1 / (1 + squares / tolerance**2)
 
 

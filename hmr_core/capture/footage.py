@@ -1,0 +1,62 @@
+"""A rig's frames as what matching and networks take: detections in order, and scenes."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from jaxtyping import Float
+
+from hmr_core.capture.fitters import selected
+from hmr_core.capture.matching import Found, find_people
+from hmr_core.capture.vertical import estimate_up
+from hmr_core.geometry.affine import Image
+from hmr_core.geometry.camera import Camera
+from hmr_core.scene import Hint, People, Predictor, Scene, SceneKey, View
+
+Seen = Mapping[str, Float[np.ndarray, "people 17 3"]]
+"""One frame's detections, by camera. A camera may be absent."""
+
+_UP_FRAMES = 64
+
+
+def match(cameras: Mapping[str, Camera], seen: Seen) -> list[Found]:
+    """Finds one frame's people, with a view for each of the `cameras`."""
+    return find_people(list(cameras.values()), [seen.get(name, np.zeros((0, 17, 3))) for name in cameras])
+
+
+def up_of(cameras: Mapping[str, Camera], detections: Mapping[int, Seen]) -> Float[np.ndarray, " 3"]:
+    """Estimates the up axis from the cameras, and from the people in frames spread over the take."""
+    frames = [frame for frame in sorted(detections) if any(map(len, detections[frame].values()))]
+    sample = frames[:: len(frames) // _UP_FRAMES + 1]
+    people = [found.keypoints3d for frame in sample for found in match(cameras, detections[frame])]
+    return estimate_up(list(cameras.values()), np.reshape(people, (-1, 17, 3)))
+
+
+def scene_of(key: SceneKey, cameras: Mapping[str, Camera], images: Mapping[str, Image], up: np.ndarray) -> Scene:
+    """Returns a frame with a view, named after its camera, for each camera that has an image of it."""
+    views = tuple(View.of(images[name], name, camera) for name, camera in cameras.items() if name in images)
+    return Scene(key, views, up=tuple(up.tolist()))
+
+
+def predict_scene(predictor: Predictor, scene: Scene, names: Sequence[str], found: Sequence[Found] | None) -> People:
+    """Runs a multi-view network, and returns its people without their meshes.
+
+    Args:
+        predictor: The network.
+        scene: From `scene_of`, with at least two views.
+        names: All the rig's cameras. `observed` gets a view for each, whichever this frame lacks.
+        found: The people to predict, with a view for each of the `names`. None leaves finding them to the network.
+    """
+    views = [names.index(view.source) for view in scene.views]
+    if found is not None:
+        hints = tuple(Hint(person.hint.boxes[views], person.hint.pelvis) for person in found)
+        scene = dataclasses.replace(scene, hints=hints)
+    people = dataclasses.replace(predictor.predict([scene])[0], vertices=None)
+    observed = np.zeros((len(people), len(names), 17, 3), np.float32)
+    if found is not None:
+        observed[:] = np.reshape([person.observed for person in found], observed.shape)
+        people = dataclasses.replace(people, score=np.array([person.score for person in found], np.float32))
+    elif people.observed is not None:
+        observed[:, views] = people.observed
+    finite = np.isfinite(people.keypoints3d).all((1, 2))
+    return selected(dataclasses.replace(people, observed=observed), finite)
