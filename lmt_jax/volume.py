@@ -1,16 +1,24 @@
 """From maps to the cuboid and from logits to positions: unprojection and soft-argmax."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, Bool, Float
 
+from hmr_core.nn.maps import join_maps
 from smpl_jax.rig import exact
 
 Axes = Sequence[Float[np.ndarray, " _"]]
 """The coordinates of a grid's cells along each of its axes."""
+
+# Finite, so that a voxel without any view has a softmax too.
+_LEFT_OUT = -1e30
+_IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 
 def cuboid_axes(grid: int, side: float) -> Axes:
@@ -32,48 +40,123 @@ def unproject(
         projections: From the frame of `axes` to (column, row) on the maps. They get no gradient.
         present: The views that take part. The others' maps and projections may hold anything.
         axes: The voxels' coordinates.
-        mask_views: Whether a view that misses a voxel leaves its softmax, or else stays in it with the value 0.
+        mask_views: Whether a view that misses a voxel leaves its softmax, and maps keep their edge's value to the
+            end of its pixels. Otherwise such a view stays with the value 0, and maps fade to 0 over one pixel.
             A voxel without any view is 0.
     """
-    batch, views, height, width, channels = maps.shape
-    column, row, in_front = _project(jax.lax.stop_gradient(projections), axes)
+    batch, _, height, width, channels = maps.shape
+    column, row, depth = _project(lax.stop_gradient(projections), axes)
     margin = 0.5 if mask_views else 1.0
-    seen = present[..., None] & in_front & (column > -margin) & (row > -margin)
+    seen = present[..., None] & (depth > 0) & (column > -margin) & (row > -margin)
     seen &= (column < width - 1 + margin) & (row < height - 1 + margin)
-    column, row = jnp.where(seen, column + 1, 0), jnp.where(seen, row + 1, 0)
+    counted = seen if mask_views else jnp.broadcast_to(present[..., None], seen.shape)
 
+    # With a border of one pixel, all four taps of a voxel that is seen lie on its map.
     maps = jnp.where(present[..., None, None, None], maps, 0)
     maps = jnp.pad(maps, ((0, 0), (0, 0), (1, 1), (1, 1), (0, 0)), "edge" if mask_views else "constant")
-    corners = jnp.stack([maps[:, :, y : y + height + 1, x : x + width + 1] for y in (0, 1) for x in (0, 1)], axis=-2)
-    left, top = jnp.minimum(jnp.floor(column), width), jnp.minimum(jnp.floor(row), height)
-    cells = (top * (width + 1) + left).astype(jnp.int32)
-    take = jax.vmap(jax.vmap(lambda table, cells: table.at[cells].get(mode="promise_in_bounds")))
-    taps = take(corners.reshape(batch, views, -1, 4, channels), cells)
-    across, down = (column - left)[..., None], (row - top)[..., None]
-    shares = [y * x for y in (1 - down, down) for x in (1 - across, across)]
-    samples = sum(share * tap for share, tap in zip(shares, jnp.unstack(taps, axis=-2), strict=True))
-
-    counted = seen[..., None] if mask_views else present[..., None, None]
-    logits = jnp.where(counted, samples, -1e30)
-    weights = jnp.exp(logits - jax.lax.stop_gradient(logits.max(1, keepdims=True)))
-    volume = (weights * jnp.where(counted, samples, 0)).sum(1) / weights.sum(1)
+    column, row = jnp.where(seen, column + 1, 0), jnp.where(seen, row + 1, 0)
+    left, top = jnp.minimum(column.astype(int), width), jnp.minimum(row.astype(int), height)
+    bias = jnp.where(counted, 0, _LEFT_OUT)
+    sightings = _Sightings(top * (width + 2) + left, column - left, seen * (top + 1 - row), row - top, bias)
+    volume = _aggregate(*jax.tree.map(lambda x: x.swapaxes(0, 1), (maps, sightings)))
     return volume.reshape(batch, *map(len, axes), channels)
 
 
+def soft_argmax(logits: Float[Array, "batch *space points"], axes: Axes) -> Float[Array, "batch points axes"]:
+    """Returns the mean position of each point under the softmax of its logits over all cells."""
+    coordinates = jnp.stack(jnp.meshgrid(*axes, indexing="ij")).reshape(len(axes), -1)
+    return _mean_position(logits.reshape(len(logits), -1, logits.shape[-1]), coordinates).swapaxes(1, 2)
+
+
 def _project(projections: Array, axes: Axes) -> tuple[Array, Array, Array]:
-    """Each voxel's column and row, and whether it lies in front of the camera."""
+    """Each voxel's column, row and depth, as (batch, views, voxels)."""
     x, y, z = np.ix_(*axes)
     rows = projections[..., None, None, None]
     # Sums of products, because accelerators lower the precision of a matrix product.
     image = rows[:, :, :, 0] * x + rows[:, :, :, 1] * y + rows[:, :, :, 2] * z + rows[:, :, :, 3]
     u, v, depth = jnp.unstack(image.reshape(*image.shape[:3], -1), axis=2)
-    return u / depth, v / depth, depth > 0
+    return u / depth, v / depth, depth
 
 
-def soft_argmax(logits: Float[Array, "batch *space points"], axes: Axes) -> Float[Array, "batch points axes"]:
-    """Returns the mean position of each point under the softmax of its logits over all cells."""
-    logits = logits.reshape(len(logits), -1, logits.shape[-1])
-    coordinates = np.stack([*np.meshgrid(*axes, indexing="ij"), np.ones([len(axis) for axis in axes], np.float32)])
-    weights = jnp.exp(logits - jax.lax.stop_gradient(logits.max(1, keepdims=True)))
-    moments = jnp.einsum("kv,bvp->bpk", coordinates.reshape(len(coordinates), -1), weights, precision=exact())
-    return moments[..., :-1] / moments[..., -1:]
+class _Sightings(NamedTuple):
+    """Where the voxels fall on one view's maps. Each array is (batch, voxels)."""
+
+    corner: Array  # The cell of the upper left tap.
+    right: Array  # The share of the two taps on the right.
+    upper: Array  # The shares of the upper and lower taps, both 0 for a voxel that is missed.
+    lower: Array
+    bias: Array  # Added to a sample for the softmax.
+
+    def sample(self, maps: Float[Array, "batch _ _ channels"]) -> Float[Array, "batch voxels channels"]:
+        take = jax.vmap(lambda table, cells: table.at[cells].get(**_IN_BOUNDS))
+        return functools.reduce(jnp.add, [share * take(join_maps([maps]), cells) for cells, share in self._taps(maps)])
+
+    def spread(self, samples: Array, maps: Array) -> Array:
+        """The transpose of `sample`, onto maps of the same shape."""
+        add = jax.vmap(lambda table, cells, rows: table.at[cells].add(rows, **_IN_BOUNDS))
+        total = jnp.zeros_like(join_maps([maps]))
+        for cells, share in self._taps(maps):
+            total = add(total, cells, share * samples)
+        return total.reshape(maps.shape)
+
+    def _taps(self, maps: Array) -> list[tuple[Array, Array]]:
+        return [
+            (self.corner + (down + across), (vertical * horizontal)[..., None])
+            for down, vertical in ((0, self.upper), (maps.shape[2], self.lower))
+            for across, horizontal in ((0, 1 - self.right), (1, self.right))
+        ]
+
+
+def _aggregate_forward(maps: Array, sightings: _Sightings) -> tuple[Array, tuple[Any, ...]]:
+    """A running softmax along the leading axis, so that memory does not grow with the views."""
+
+    def add_view(sums: tuple[Array, ...], view: tuple[Array, _Sightings]) -> tuple[tuple[Array, ...], None]:
+        (old_peak, total, weighted), (maps, sightings) = sums, view
+        samples = sightings.sample(maps)
+        logits = samples + sightings.bias[..., None]
+        peak = jnp.maximum(old_peak, logits)
+        kept, weight = jnp.exp(old_peak - peak), jnp.exp(logits - peak)
+        return (peak, kept * total + weight, kept * weighted + weight * samples), None
+
+    zeros = jnp.zeros((*sightings.corner.shape[1:], maps.shape[-1]), maps.dtype)
+    (peak, total, weighted), _ = lax.scan(add_view, (zeros + _LEFT_OUT, zeros, zeros), (maps, sightings))
+    volume = weighted / total
+    return volume, (maps, sightings, peak + jnp.log(total), volume)
+
+
+def _aggregate_backward(saved: tuple[Any, ...], gradient: Array) -> tuple[Array, None]:
+    """Samples each view again. A sample moves the result both by its value and by its weight."""
+    maps, sightings, log_total, volume = saved
+
+    def pull_back(view: tuple[Array, _Sightings]) -> Array:
+        maps, sightings = view
+        samples = sightings.sample(maps)
+        weight = jnp.exp(samples + sightings.bias[..., None] - log_total)
+        return sightings.spread(gradient * weight * (1 + samples - volume), maps)
+
+    return lax.map(pull_back, (maps, sightings)), None
+
+
+def _mean_position_forward(logits: Array, coordinates: Array) -> tuple[Array, tuple[Array, ...]]:
+    peak = logits.max(1, keepdims=True)
+    rows = jnp.concatenate([coordinates, jnp.ones_like(coordinates[:1])])
+    moments = jnp.matmul(lax.broadcast(rows, logits.shape[:1]), jnp.exp(logits - peak), precision=exact())
+    mean, total = moments[:, :-1] / moments[:, -1:], moments[:, -1:]
+    return mean, (logits, coordinates, peak + jnp.log(total), mean)
+
+
+def _mean_position_backward(saved: tuple[Array, ...], gradient: Array) -> tuple[Array, None]:
+    """A logit pulls the mean towards its cell, as hard as it is probable. The probabilities are never stored."""
+    logits, coordinates, log_total, mean = saved
+    pull = sum(gradient[:, None, axis] * (row[:, None] - mean[:, None, axis]) for axis, row in enumerate(coordinates))
+    return jnp.exp(logits - log_total) * pull, None
+
+
+def _with_gradient(forward: Callable[..., tuple[Array, Any]], backward: Callable[..., Any]) -> Callable[..., Array]:
+    function = jax.custom_vjp(lambda *arguments: forward(*arguments)[0])
+    function.defvjp(forward, backward)
+    return function
+
+
+_aggregate = _with_gradient(_aggregate_forward, _aggregate_backward)
+_mean_position = _with_gradient(_mean_position_forward, _mean_position_backward)

@@ -17,27 +17,13 @@ from hmr_core.nn.layers import ConvNorm
 from hmr_core.nn.maps import join_maps, split_maps
 from hmr_core.nn.norms import group_norm
 from hmr_core.nn.sparse import SparseMatrix, mix
-
-
-def normal(*shape):
-    return np.random.default_rng(shape).standard_normal(shape, np.float32)
+from tests.gradients import assert_same_values_and_gradients, normal
 
 
 def reference(x, weights, stride, padding):
     return jax.lax.conv_general_dilated(
         x, weights, (stride, stride), [(padding, padding)] * 2, dimension_numbers=("NHWC", "HWIO", "NHWC")
     )
-
-
-def assert_same_values_and_gradients(function, expected_function, *arguments):
-    def values_and_gradients(function):
-        output, pull_back = jax.vjp(function, *arguments)
-        return output, *pull_back(normal(*output.shape))
-
-    for actual, expected in zip(
-        *jax.jit(lambda: (values_and_gradients(function), values_and_gradients(expected_function)))(), strict=True
-    ):
-        np.testing.assert_allclose(actual, expected, atol=2e-5 * np.abs(expected).max())
 
 
 @pytest.mark.parametrize(
