@@ -6,8 +6,9 @@ from collections.abc import Callable
 import numpy as np
 
 from hmr_core.geometry.camera import Camera
+from hmr_core.io.calibration import UNITS
 
-METRES_PER = {"m": 1.0, "mm": 0.001, "cm": 0.01, "in": 0.0254}
+_RARITY = {"in": 1.5, "ft": 1.5, "dm": 2.0}  # how much better a rare unit must fit than a common one
 _GRAPHICS = np.diag([1.0, -1.0, -1.0])
 
 
@@ -59,6 +60,13 @@ CONVENTIONS = (
     ),
 )
 
+NEGATED = Slip(
+    "negated",
+    "the translation looks negated, which puts the subject behind the camera. Write t' = -t",
+    lambda r, t: (r, -t),
+)
+"""Only detections tell this from graphics axes."""
+
 
 def _rescaled(factor: float) -> Slip:
     return Slip(
@@ -68,14 +76,14 @@ def _rescaled(factor: float) -> Slip:
     )
 
 
-UNIT_SLIPS = tuple(_rescaled(ratio**power) for ratio in (1000, 100, 10, 1 / METRES_PER["in"]) for power in (-1, 1))
+UNIT_SLIPS = tuple(_rescaled(ratio**power) for ratio in (1000, 100, 10, 1 / UNITS["in"]) for power in (-1, 1))
 
 
 def unit_advice(unit: str, factor: float, tolerance: float) -> str:
     """Says how to multiply by about `factor` the lengths that were read in `unit`."""
-    wanted = METRES_PER.get(unit, 1.0) * factor
-    misses = {name: abs(np.log(metres / wanted)) for name, metres in METRES_PER.items() if name != unit}
-    best = min(misses, key=misses.__getitem__)
+    wanted = UNITS.get(unit, 1.0) * factor
+    misses = {name: abs(np.log(metres / wanted)) for name, metres in UNITS.items() if name != unit}
+    best = min(misses, key=lambda name: misses[name] + np.log(_RARITY.get(name, 1.0)))
     if misses[best] < np.log(tolerance):
         return f"The calibration was read in {unit}, but its unit looks like {best}: give --unit {best}."
     return (

@@ -1,22 +1,29 @@
 """Runs every check that the evidence allows."""
 
+import dataclasses
 from collections.abc import Mapping
 
 import numpy as np
-from jaxtyping import Float
 
-from hmr_core.capture.checks.findings import Diagnosis, Finding
+from hmr_core.capture.checks.evidence import Footage, TakeDetections, sample
+from hmr_core.capture.checks.findings import Diagnosis, Finding, listed
 from hmr_core.capture.checks.layout import check_layout
-from hmr_core.capture.checks.single import check_camera, check_centre
+from hmr_core.capture.checks.single import check_camera, check_centre, check_normalised
+from hmr_core.capture.checks.verdict import Verdict
 from hmr_core.geometry.affine import Size
 from hmr_core.geometry.camera import Camera
+
+_NEED_DETECTIONS = (
+    "whether the views agree (swapped, moved or unsynchronised cameras, a transposed rotation and most other "
+    "mistakes in extrinsics) and the size of the body, which need someone detected in two views at once"
+)
 
 
 def check_rig(
     cameras: Mapping[str, Camera],
     *,
     sizes: Mapping[str, Size] | None = None,
-    detections: Mapping[int, Mapping[str, Float[np.ndarray, "people 17 3"]]] | None = None,
+    detections: TakeDetections | None = None,
     unit: str = "m",
     trusted: bool = True,
     offsets: Mapping[str, int] | None = None,
@@ -38,7 +45,26 @@ def check_rig(
     findings = [f for name, camera in cameras.items() for f in check_camera(name, camera, (sizes or {}).get(name))]
     unusable = {name for finding in findings if finding.kind != "size" for name in finding.cameras}
     usable = {name: camera for name, camera in cameras.items() if name not in unusable}
-    findings += [finding for name, camera in usable.items() for finding in check_centre(name, camera)]
+    hunches = [finding for name, camera in usable.items() for finding in check_centre(name, camera)]
     if len(usable) > 1:
-        findings += check_layout(usable, unit)
-    return Diagnosis(tuple(findings))
+        hunches += check_layout(usable, unit)
+    if detections is None:
+        return Diagnosis((*findings, *hunches), unchecked=(_NEED_DETECTIONS,))
+
+    refused = {name for finding in findings for name in finding.cameras}
+    frames, pixels = sample(sorted(set(cameras) - refused), detections)
+    if blind := [name for name in cameras if name not in refused and name not in pixels]:
+        message = f"Nobody was detected in {listed(blind)}. Check the footage and keypoints, or use --exclude."
+        findings.append(Finding(tuple(blind), "no_people", message, is_error=False))
+    normalised = {name: check_normalised(name, points) for name, points in pixels.items()}
+    findings += [finding for found in normalised.values() for finding in found]
+    views = {name: Footage.of(cameras[name], points) for name, points in pixels.items() if not normalised[name]}
+    if len(views) < 2 or np.sum([view.shown for view in views.values()], 0).max() < 2:
+        return Diagnosis((*findings, *hunches), unchecked=(_NEED_DETECTIONS,))
+
+    seen, settled = Verdict(frames, views, unit, trusted, offsets or {}).diagnosis()
+    # What detections show outweighs what the layout suggests.
+    hunches = [hunch for hunch in hunches if not set(hunch.cameras) <= settled]
+    if any(hunch.is_error and hunch.kind != "unit" for hunch in hunches):
+        seen = dataclasses.replace(seen, findings=tuple(f for f in seen.findings if f.kind != "disagreement"))
+    return dataclasses.replace(seen, findings=(*findings, *hunches, *seen.findings))

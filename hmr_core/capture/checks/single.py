@@ -9,6 +9,7 @@ from smpl_jax.errors import InputError
 
 _ORTHONORMAL = 0.02  # a rotation rounded to two decimals passes
 _SAME_RATIO = 0.02
+_NORMALISED = 4.0
 
 
 def check_camera(name: str, camera: Camera, size: Size | None) -> list[Finding]:
@@ -75,7 +76,16 @@ def check_centre(name: str, camera: Camera) -> list[Finding]:
     else:
         return []
     message = (
-        f"{name}: its principal point ({centre[0]:.0f}, {centre[1]:.0f}) is far from the middle of its {width}x{height} "
-        f"images. Unless they are crops, the intrinsics belong to images {cause}: give those of the images as they are."
+        f"{name}: its principal point ({centre[0]:.0f}, {centre[1]:.0f}) is far from the middle of its "
+        f"{width}x{height} images. Unless they are crops, the intrinsics belong to images {cause}: give those of the "
+        "images as they are."
     )
     return [Finding((name,), "intrinsics", message, is_error=False)]
+
+
+def check_normalised(name: str, pixels: np.ndarray) -> list[Finding]:
+    """Refuses keypoints that are shares of the image rather than pixels."""
+    if np.nanmax(np.abs(pixels)) > _NORMALISED:
+        return []
+    message = f"{name}: its keypoints look normalised, not in pixels. Multiply x by the width and y by the height."
+    return [Finding((name,), "keypoints", message)]
