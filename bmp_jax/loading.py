@@ -4,22 +4,13 @@ import dataclasses
 import os
 from pathlib import Path
 
-import numpy as np
-
-import smpl_jax
 from bmp_jax.authors import import_checkpoint
 from bmp_jax.config import BmpConfig, ModelConfig
 from bmp_jax.predictor import Bmp
-from hmr_core.bodies import NUM_BETAS, body_for_weights, require_same_body
+from hmr_core.bodies import BodySource, body_for_weights, require_same_body, require_smpl_skeleton, smpl_for_import
 from hmr_core.settings import from_dict
-from hmr_core.weights import Provenance, Weights, load_weights
+from hmr_core.weights import STARTER, Provenance, Weights, is_torch_file, load_weights
 from smpl_jax import BodyModel, InputError, MissingFileError
-from smpl_jax.skeletons import SMPL
-
-STARTER = "starter"
-_TORCH_SUFFIXES = (".pth", ".pt")
-
-BodySource = BodyModel | str | os.PathLike[str] | None
 
 
 def load(weights: str | os.PathLike[str] = STARTER, body: BodySource = None, *, threshold: float | None = None) -> Bmp:
@@ -37,7 +28,7 @@ def load(weights: str | os.PathLike[str] = STARTER, body: BodySource = None, *, 
             "with: python train.py --config configs/bmp.py:demo --workdir runs/demo"
         )
     path, regressor = Path(weights), None
-    if path.suffix.lower() in _TORCH_SUFFIXES and not path.is_dir():
+    if is_torch_file(path):
         network, variables, regressor = import_checkpoint(path)
         config = BmpConfig(model=ModelConfig(network))
         stored = Weights(variables, Provenance(dataclasses.asdict(config), fingerprint=None, seen={}), step=None)
@@ -52,27 +43,14 @@ def load(weights: str | os.PathLike[str] = STARTER, body: BodySource = None, *, 
 
     def matching_body() -> BodyModel:
         if stored.provenance.fingerprint is None:
-            found = _smpl_for_import(path, body, regressor)
+            found = smpl_for_import(path, body, regressor)
         else:
             found = body if isinstance(body, BodyModel) else body_for_weights(config.body, body)
             require_same_body(found, stored.provenance, f"the network in {path}")
-        if len(found.parents) != len(SMPL) or found.num_betas < NUM_BETAS:
-            raise InputError(f"body must have SMPL's {len(SMPL)} joints and be loaded with num_betas={NUM_BETAS}.")
+        require_smpl_skeleton(found)
         return found
 
     bmp = Bmp(config, stored, matching_body, name=os.fspath(weights))
     if body is not None:
         _ = bmp.body  # a mismatch is refused now, not at the first image
     return bmp
-
-
-def _smpl_for_import(path: Path, body: BodySource, extra_regressor: np.ndarray | None) -> BodyModel:
-    needs_smpl = f"{path} was trained with SMPL. Name your SMPL file with --body FILE, or body= in Python."
-    if body is None:
-        raise InputError(needs_smpl)
-    found = body if isinstance(body, BodyModel) else smpl_jax.load(os.fspath(body))
-    if found.fingerprint.is_open:
-        raise InputError(f"Body mismatch: the open body will not do, as {needs_smpl}")
-    if isinstance(body, BodyModel) or extra_regressor is None:
-        return found
-    return smpl_jax.load(os.fspath(body), extra_regressor=extra_regressor)

@@ -11,12 +11,6 @@ from typing import Any
 
 from hmr_cli.status import DONE, FAILED, INTERRUPTED, complain
 
-# For each config's `method`: its typed config and its Task, as `module:name`.
-_METHODS = {
-    "bmp": ("bmp_jax.config:BmpConfig", "bmp_jax.task:BmpTask"),
-    "prior": ("hmr_core.priors.task:PriorConfig", "hmr_core.priors.task:PriorTask"),
-}
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
@@ -27,19 +21,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from pkgutil import resolve_name
-
     from hmr_cli.config_files import read_config
-    from hmr_core.settings import from_dict
+    from hmr_cli.methods import build_task, typed_config
     from hmr_core.training.trainer import DivergedError, train
-    from smpl_jax.errors import InputError
 
-    values = read_config(args.config, args.overrides)
-    if values.get("method") not in _METHODS:
-        raise InputError(f"The config's method must be one of: {', '.join(_METHODS)}; got {values.get('method')!r}.")
-    config_type, task_type = map(resolve_name, _METHODS[values["method"]])
-    config = from_dict(config_type, values)
-    task = task_type(config)
+    config = typed_config(read_config(args.config, args.overrides))
+    task = build_task(config)
     try:
         with _stop_requests() as stop, contextlib.closing(_Progress(config.train.steps)) as progress:
             step = train(task, config.train, args.workdir, on_step=progress.update, should_stop=stop.is_set)

@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import zipfile
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -14,10 +15,13 @@ from hmr_core.weights import Provenance
 from smpl_jax import BodyModel
 from smpl_jax.errors import InputError, MissingFileError
 from smpl_jax.rotations import matrix_from_rotvec, sixd_from_matrix
+from smpl_jax.skeletons import SMPL
 
 OPEN = "open"
 NUM_BETAS = 10
 _SAME_POINT = 1e-4  # metres
+
+BodySource = BodyModel | str | os.PathLike[str] | None
 
 _WHERE_TO_GET = {
     "model": "the neutral SMPL model, from https://smplify.is.tue.mpg.de after registering",
@@ -43,18 +47,25 @@ class BodyConfig:
     licensed: bool = False
 
 
-def body_for_training(config: BodyConfig) -> BodyModel:
-    """Loads the configured body, after listing together every file that is missing."""
+def body_for_training(
+    config: BodyConfig, licensed_files: Collection[str] = tuple(_WHERE_TO_GET), also_missing: Sequence[str] = ()
+) -> BodyModel:
+    """Loads the configured body, after listing together every file that is missing.
+
+    Args:
+        config: The body's files.
+        licensed_files: Those that `config.licensed` insists on.
+        also_missing: Lines about the run's other files, to be listed with these.
+    """
     missing = [
-        f"\n  body.{field}={name!r}: {where}"
+        f"body.{field}={name!r}: {where}"
         for field, where in _WHERE_TO_GET.items()
-        if ((name := getattr(config, field)) not in ("", OPEN) or config.licensed)
+        if ((name := getattr(config, field)) not in ("", OPEN) or (config.licensed and field in licensed_files))
         and not (name and Path(name).exists())
     ]
-    if missing:
-        raise MissingFileError(
-            f"These files are missing. Put them there, or name them as in --config.body.model=FILE:{''.join(missing)}"
-        )
+    if missing or also_missing:
+        heading = "These files are missing. Put them there, or name them as in --config.body.model=FILE:"
+        raise MissingFileError("\n  ".join([heading, *missing, *also_missing]))
     body = _load(config.model, config.extra_regressor, config.h36m_regressor)
     if config.licensed and body.fingerprint.is_open:
         raise InputError(f"body.model: {config.model} is the open body, and this variant needs SMPL.")
@@ -80,6 +91,24 @@ def body_for_weights(config: BodyConfig, model: str | os.PathLike[str] | None) -
         raise MissingFileError(f"These weights were trained with the regressor {name}. Put it at {beside}.")
 
     return _load(model, locate(config.extra_regressor), locate(config.h36m_regressor))
+
+
+def smpl_for_import(path: Path, body: BodySource, extra_regressor: np.ndarray | None = None) -> BodyModel:
+    """Returns the user's SMPL for another program's checkpoint, which records no body."""
+    needs_smpl = f"{path} was trained with SMPL. Name your SMPL file with --body FILE, or body= in Python."
+    if body is None:
+        raise InputError(needs_smpl)
+    found = body if isinstance(body, BodyModel) else smpl_jax.load(os.fspath(body))
+    if found.fingerprint.is_open:
+        raise InputError(f"Body mismatch: the open body will not do, as {needs_smpl}")
+    if isinstance(body, BodyModel) or extra_regressor is None:
+        return found
+    return smpl_jax.load(os.fspath(body), extra_regressor=extra_regressor)
+
+
+def require_smpl_skeleton(body: BodyModel) -> None:
+    if len(body.parents) != len(SMPL) or body.num_betas < NUM_BETAS:
+        raise InputError(f"body must have SMPL's {len(SMPL)} joints and be loaded with num_betas={NUM_BETAS}.")
 
 
 def rest_keypoints(body: BodyModel) -> list[list[float]]:

@@ -12,6 +12,7 @@ from jaxtyping import Bool, Float, Int, Shaped
 from hmr_core.geometry.affine import Image, Size
 from hmr_core.geometry.camera import Camera
 from smpl_jax import BodyModel, Fingerprint
+from smpl_jax.errors import InputError
 from smpl_jax.skeletons import Skeleton
 
 
@@ -145,6 +146,12 @@ class Scene:
     def sighted(self, view: int) -> list[tuple[Person, Sighting]]:
         """Returns the people that a view shows."""
         return [(person, sighting) for person in self.people if (sighting := person.sightings[view])]
+
+    def cameras(self) -> list[Camera]:
+        """Returns each view's camera, for a method that cannot do without."""
+        if bare := [view.source for view in self.views if not view.camera]:
+            raise InputError(f"The view {bare[0]} has no camera. This method needs calibrated views.")
+        return [view.camera for view in self.views if view.camera]
 
     def without_labels(self) -> Scene:
         """Returns what a predictor may see: the images, their cameras and any hints."""

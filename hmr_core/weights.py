@@ -18,6 +18,7 @@ from smpl_jax.errors import InputError, MissingFileError
 
 FORMAT_VERSION = 1
 FILE_NAME = "weights.safetensors"
+STARTER = "starter"
 _RECORD_KEY = "hmr_jax"
 
 
@@ -57,6 +58,10 @@ class Weights:
         contiguous = {name: np.array(array, order="C") for name, array in arrays.items()}
         with replacing(path) as partial:
             partial.write_bytes(safetensors.numpy.save(contiguous, {_RECORD_KEY: json.dumps(record)}))
+
+
+def is_torch_file(path: Path) -> bool:
+    return path.suffix.lower() in (".pth", ".pt") and not path.is_dir()
 
 
 def load_weights(path: Path, method: str) -> Weights:

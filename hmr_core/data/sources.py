@@ -1,10 +1,11 @@
 """The mixture of scenes that a run trains on."""
 
 import dataclasses
+import sys
 from pathlib import Path
 
 import numpy as np
-from pydantic import NonNegativeFloat, PositiveInt
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from hmr_core.data.coco import CocoScenes
 from hmr_core.data.synthetic import SyntheticScenes
@@ -16,12 +17,20 @@ from smpl_jax.errors import InputError
 
 @dataclasses.dataclass(frozen=True)
 class SyntheticSource:
-    """Generated scenes, with the training subjects' poses. `backgrounds` names a folder of photos."""
+    """Generated scenes, with the training subjects' poses.
+
+    Attributes:
+        backgrounds: A folder of photos.
+        views: The number of cameras around each scene.
+        count: How many scenes there are. 0 means no end to them.
+    """
 
     weight: NonNegativeFloat = 1.0
     level: str = "full"
     size: tuple[PositiveInt, PositiveInt] = (640, 480)
     backgrounds: str = ""
+    views: PositiveInt = 1
+    count: NonNegativeInt = 0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,17 +61,30 @@ class Mixture:
         self._sources: list[tuple[SceneSource, float]] = []
         self.seen: dict[str, list[str]] = {}
         """The subjects of each source, for the weights' record."""
+        self.has_rigs = config.synthetic.weight > 0 and config.synthetic.views > 1
+        """Whether any source has several calibrated views."""
         if config.coco.annotations and config.coco.weight:
             photos = CocoScenes(Path(config.coco.annotations), _folder(config.coco.images))
             self._sources.append((photos, config.coco.weight))
             self.seen[photos.name] = []
         if (source := config.synthetic).weight:
-            scenes = SyntheticScenes(body, source.level, size=source.size, backgrounds=_folder(source.backgrounds))
+            scenes = SyntheticScenes(
+                body,
+                source.level,
+                count=source.count or sys.maxsize,
+                size=source.size,
+                views=source.views,
+                backgrounds=_folder(source.backgrounds),
+            )
             self._sources.append((scenes, source.weight))
             self.seen[scenes.name] = list(scenes.prior.subjects)
         if not self._sources:
             raise InputError("There is nothing to train on. Set data.coco.annotations or data.synthetic.weight.")
         self._cumulative = np.cumsum([weight for _, weight in self._sources])
+
+    @property
+    def sources(self) -> list[SceneSource]:
+        return [source for source, _ in self._sources]
 
     def draw(self, seed: int, step: int, slot: int) -> tuple[Scene, np.random.Generator]:
         """Returns the scene for one slot of one step's batch, and a random stream for whatever is done to it."""
@@ -70,8 +92,9 @@ class Mixture:
         source, _ = self._sources[np.searchsorted(self._cumulative, rng.random() * self._cumulative[-1])]
         if isinstance(source, SyntheticScenes):
             # Neighbouring slots take neighbouring scenes, which are as random as any and are posed together.
-            first = np.random.default_rng([step, seed]).integers(len(source) // BLOCK // 2) * BLOCK
-            return source[int(first) + slot], rng
+            blocks = max(min(len(source), sys.maxsize // 2) // BLOCK, 1)
+            first = np.random.default_rng([step, seed]).integers(blocks) * BLOCK
+            return source[(int(first) + slot) % len(source)], rng
         return source[int(rng.integers(len(source)))], rng
 
 

@@ -15,6 +15,7 @@ from flax import traverse_util
 from hmr_core import weights
 from hmr_core.io.atomic import replacing
 from hmr_core.io.versions import check_version
+from hmr_core.subjects import merge_seen
 from hmr_core.training.step import State
 from hmr_core.weights import Provenance, Weights
 from smpl_jax.errors import InputError
@@ -90,7 +91,7 @@ class RunFolder:
             now.fingerprint.require(earlier.fingerprint, ("shape_space",), f"the run in {self._path}")
         if changes:
             _log.warning("Resuming with changes: %s.", ", ".join(changes.values()))
-        self._provenance = dataclasses.replace(now, seen=earlier.seen | now.seen)
+        self._provenance = dataclasses.replace(now, seen=merge_seen(earlier.seen, now.seen))
 
 
 @contextlib.contextmanager

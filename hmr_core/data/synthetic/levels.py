@@ -58,4 +58,16 @@ LEVELS = {
         huddle=0.5,
         fixed_outfit=False,
     ),
+    "solo": Level(
+        description="one person at any heading, in the easy level's outfit; meant for several views",
+        size=(256, 256),
+        people=(1, 1),
+        height_share=(0.6, 0.82),
+        focal_share=(0.9, 2.0),
+        camera_height=(0.6, 2.4),
+        spread=0.3,
+        max_overlap=0.0,
+        huddle=0.0,
+        fixed_outfit=True,
+    ),
 }

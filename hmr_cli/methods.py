@@ -1,0 +1,44 @@
+"""The methods by name. They never import each other, so this is where one is handed to another."""
+
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+from hmr_core.scene import Predictor
+from hmr_core.settings import from_dict
+from hmr_core.training.task import Task
+from smpl_jax import BodyModel
+from smpl_jax.errors import InputError
+
+# For each config's `method`: its typed config and its Task, as `module:name`.
+_METHODS = {
+    "bmp": ("bmp_jax.config:BmpConfig", "bmp_jax.task:BmpTask"),
+    "lmt": ("lmt_jax.config:LmtConfig", "lmt_jax.task:LmtTask"),
+    "prior": ("hmr_core.priors.task:PriorConfig", "hmr_core.priors.task:PriorTask"),
+}
+
+
+def typed_config(values: dict[str, Any]) -> Any:
+    if values.get("method") not in _METHODS:
+        raise InputError(f"The config's method must be one of: {', '.join(_METHODS)}; got {values.get('method')!r}.")
+    return from_dict(resolve_name(_METHODS[values["method"]][0]), values)
+
+
+def build_task(config: Any) -> Task:
+    task_type = resolve_name(_METHODS[config.method][1])
+    if config.method == "lmt" and config.single_view.source and config.model.network.visibility:
+        from lmt_jax.task import training_body
+
+        return task_type(config, load_single_view(config.single_view.source, training_body(config)))
+    return task_type(config)
+
+
+def load_single_view(source: str, body: BodyModel | str | None = None, threshold: float | None = None) -> Predictor:
+    """Loads BMP's weights, or a results file of meshes that were made earlier."""
+    if Path(source).suffix.lower() == ".npz":
+        from hmr_core.stored import StoredPredictor
+
+        return StoredPredictor(source, body)
+    import bmp_jax
+
+    return bmp_jax.load(source, body, threshold=threshold)

@@ -1,0 +1,193 @@
+"""Trained networks as a function from calibrated views to people."""
+
+import dataclasses
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from jaxtyping import ArrayLike, Float
+
+from hmr_core.capture.matching import find_people
+from hmr_core.geometry.affine import Size
+from hmr_core.geometry.camera import Camera
+from hmr_core.scene import Detections, Hint, People, Predictor, Scene
+from hmr_core.subjects import merge_seen
+from hmr_core.weights import Weights
+from lmt_jax.arguments import PerCamera, scene_of
+from lmt_jax.config import LmtConfig
+from lmt_jax.examples import PELVIS
+from lmt_jax.framing import Cuboid
+from lmt_jax.search import search
+from lmt_jax.stages import Stages
+from lmt_jax.substitutions import substitutions
+from lmt_jax.surface import SurfaceFitter
+from lmt_jax.visibility import look_once, require_same_mesh, single_view_mesh
+from smpl_jax import BodyModel
+from smpl_jax.errors import InputError
+from smpl_jax.skeletons import COCO, H36M
+
+_COCO_SLOTS = COCO.slots_in(H36M)
+_POOR_FIT = 0.06  # metres
+
+
+class Lmt:
+    """Learnable Human Mesh Triangulation, ready to run. Made by `lmt_jax.load`.
+
+    Attributes:
+        indices: The sub-vertices that `People.points` stand for; None if they are Human3.6M's joints.
+    """
+
+    def __init__(
+        self, config: LmtConfig, weights: Weights, body: BodyModel, single_view: Predictor | None, name: str = ""
+    ) -> None:
+        if single_view and config.model.network.visibility:
+            require_same_mesh(body, single_view)
+        self.config, self.body, self._single_view = config, body, single_view
+        self._name, self._provenance, self._step = name, weights.provenance, weights.step
+        self._stages = Stages(config.model, weights.variables, body)
+        self.indices = self._stages.indices
+        self._fit = SurfaceFitter(config.fit, body, self.indices)
+
+    def __call__(
+        self,
+        images: PerCamera[ArrayLike | None],
+        cameras: PerCamera[Camera],
+        boxes: Any = None,
+        *,
+        up: str | ArrayLike | None = None,
+    ) -> People:
+        """Returns the people in one instant's views, in the world's frame.
+
+        Args:
+            images: RGB, of their cameras' sizes: in the cameras' order or by their names. None marks a missing view.
+            cameras: Two or more, in metres.
+            boxes: Left, top, right and bottom for each camera, with None or NaN where it does not show the person; or
+                a list of those for several people. By default the single-view method finds everyone, or without one
+                LMT looks for one person near where the cameras point.
+            up: The world's vertical, such as "z" or three numbers. By default it is estimated from the cameras.
+        """
+        return self.predict([scene_of(images, cameras, boxes, up)])[0]
+
+    def predict(self, scenes: Sequence[Scene]) -> list[People]:
+        """Returns each scene's people: one for each of its hints if it has any, and else those found, best first."""
+        return [self._predict(_in_memory(scene)) for scene in scenes]
+
+    def detect(self, scene: Scene) -> Detections:
+        """Returns the 2D keypoints by which people are found."""
+        scene = _in_memory(scene)
+        if self._single_view:
+            return [_detections(people) for people in look_once(self._single_view, scene, scene.views)]
+        found = [observed for _, observed, _ in self._find(scene, None)]
+        return list(np.reshape(found, (-1, len(scene.views), len(COCO), 3)).swapaxes(0, 1))
+
+    def assumed_camera(self, size: Size) -> Camera:
+        raise InputError("LMT needs calibrated views, and assumes no camera. Give --calibration FILE.")
+
+    def describe(self) -> dict[str, Any]:
+        single_view = self._single_view and self._single_view.describe()
+        return {
+            "method": "LMT",
+            "weights": self._name,
+            "training_steps": self._step,
+            "trained_on": merge_seen(self._provenance.seen, (single_view or {}).get("trained_on", {})),
+            "single_view": single_view and f"{single_view.get('method')}, {single_view.get('weights')}",
+            "fit": dataclasses.asdict(self.config.fit),
+            "substitutions": substitutions(self.config, self.body, single_view, self._provenance),
+        }
+
+    def _predict(self, scene: Scene) -> People:
+        seen = None
+        if self._single_view and (scene.hints is None or (scene.hints and self.config.model.network.visibility)):
+            seen = look_once(self._single_view, scene, scene.views)
+        targets = self._find(scene, seen) if scene.hints is None else [(hint, None, None) for hint in scene.hints]
+        rows = [self._recover(scene, seen, *target) for target in targets]
+        points = len(H36M) if self.indices is None else len(self.indices)
+        shapes = {"betas": (self.body.num_betas,), "global_orient": (3,), "body_pose": (69,), "transl": (3,)}
+        shapes |= {"keypoints3d": (17, 3), "vertices": (self.body.num_vertices, 3), "points": (points, 3)}
+        shapes |= {"observed": (len(scene.views), 17, 3), "score": (), "residual": ()}
+        return People(
+            source=np.full(len(rows), scene.key.sequence),
+            frame=np.full(len(rows), scene.key.frame),
+            track=np.arange(len(rows)),
+            **{name: np.reshape([row[name] for row in rows], (len(rows), *shape)) for name, shape in shapes.items()},
+        )
+
+    def _find(self, scene: Scene, seen: list[People] | None) -> list[tuple[Hint, Any, Any]]:
+        """Returns each person's hint, 2D keypoints and score."""
+        if len(scene.views) < 2:
+            return []
+        if seen is not None:
+            people = find_people(scene.cameras(), [_detections(people) for people in seen])
+            return [(found.hint, found.observed, found.score) for found in people]
+        self._require_pelvis_network()
+        best = search(self._stages, scene)
+        if not best or best[1].score < self.config.find.min_score:
+            return []
+        return [(best[0], _as_coco(best[1].observed), best[1].score)]
+
+    def _recover(
+        self, scene: Scene, seen: list[People] | None, hint: Hint, observed: np.ndarray | None, score: float | None
+    ) -> dict[str, Any]:
+        model, stages = self.config.model, self._stages
+        crops, found = stages.crop(scene, hint.boxes), None
+        pelvis = hint.pelvis if self.config.find.pelvis == "detected" or not stages.has_pelvis else None
+        if pelvis is None or model.network.shared_backbone or not model.network.volumetric:
+            self._require_pelvis_network()
+            found = stages.triangulate(scene, crops)
+            pelvis = found.joints[PELVIS] if pelvis is None else pelvis
+        cuboid = Cuboid.for_prediction(model, pelvis, np.array(scene.up), crops.cameras)
+        if model.network.volumetric:
+            meshes = None
+            if seen is not None and model.network.visibility:
+                placed = zip(crops.views, np.linalg.norm(cuboid.eyes(crops.cameras), axis=1), strict=True)
+                meshes = np.stack([single_view_mesh(seen[v], hint.boxes[v], far, self.body) for v, far in placed])
+            points = stages.points(crops, cuboid, found and found.features, meshes)
+        else:
+            assert found
+            points = cuboid.from_world(found.joints).astype(np.float32)
+        row = self._fit(points, cuboid)
+        self._warn(row, cuboid)
+        if observed is None:
+            observed = _as_coco(found.observed) if found else np.zeros((len(scene.views), len(COCO), 3))
+        if score is None:
+            score = found.score if found else 1.0
+        return row | {"observed": observed, "score": score}
+
+    def _warn(self, row: dict[str, Any], cuboid: Cuboid) -> None:
+        # The texts are constant, so that a long take prints each once.
+        network = self.config.model.network
+        if network.volumetric and np.abs(cuboid.from_world(row["points"])).max() > 0.98 * network.side / 2:
+            warnings.warn(
+                f"A body reaches the edge of the {network.side:g} m cuboid, which cuts its reach short.", stacklevel=1
+            )
+        if not row["residual"] < _POOR_FIT:
+            warnings.warn(
+                f"A body fits its predicted points worse than {1000 * _POOR_FIT:.0f} mm (see `residual`). "
+                "The weights may not suit these images.",
+                stacklevel=1,
+            )
+
+    def _require_pelvis_network(self) -> None:
+        if not self._stages.has_pelvis:
+            raise InputError(
+                f"{self._name} has no pelvis network. Name Learnable Triangulation's algebraic checkpoint with "
+                "--pelvis W, or pelvis= in Python; or let a single-view method find people."
+            )
+
+
+def _in_memory(scene: Scene) -> Scene:
+    for view, camera in zip(scene.views, scene.cameras(), strict=True):
+        camera.require_fit(view.size, view.source or "the image")
+    return dataclasses.replace(scene, views=tuple(view.loaded() for view in scene.views))
+
+
+def _detections(people: People) -> Float[np.ndarray, "people 17 3"]:
+    assert people.keypoints2d is not None
+    # A method has already dropped whomever it doubts, and its scores need not be on a keypoint detector's scale.
+    confidence = np.broadcast_to(0.5 + people.score[:, None, None] / 2, (len(people), len(COCO), 1))
+    return np.concatenate([people.keypoints2d, confidence], -1)
+
+
+def _as_coco(observed: Float[np.ndarray, "views 17 3"]) -> Float[np.ndarray, "views 17 3"]:
+    return observed[:, _COCO_SLOTS] * (_COCO_SLOTS >= 0)[:, None]

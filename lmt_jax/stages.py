@@ -1,0 +1,163 @@
+"""The trained networks, run on one person's crops."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, UInt8
+
+from hmr_core.geometry.camera import Camera
+from hmr_core.geometry.crops import move_pixels, resample
+from hmr_core.geometry.triangulation import triangulate
+from hmr_core.scene import Scene
+from lmt_jax.algebraic import view_weights
+from lmt_jax.checkpoints import SUB_VERTICES
+from lmt_jax.config import ModelConfig
+from lmt_jax.framing import Cuboid, as_network_sees, crop_camera
+from lmt_jax.network import Network, NetworkConfig, heatmap_position, prepare
+from lmt_jax.visibility import first_pass_meshes, visibility
+from smpl_jax import BodyModel
+
+# As shares of a crop's side: how near its mean a heatmap's mass counts as sharp, and how near two views agree.
+_PEAK_RADIUS, _AGREEMENT_RADIUS = 0.06, 0.05
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Crops:
+    """One person in the views that show them.
+
+    Attributes:
+        views: Their numbers in the scene.
+        cameras: Of the crops, as the network takes them.
+        images: With a last few repeated up to the scene's number of views, so that one compilation serves a rig.
+    """
+
+    views: list[int]
+    cameras: list[Camera]
+    images: UInt8[np.ndarray, "1 slots side side 3"]
+
+    @property
+    def present(self) -> Bool[np.ndarray, "1 slots"]:
+        return np.arange(self.images.shape[1])[None] < len(self.views)
+
+    def padded(self, values: np.ndarray) -> np.ndarray:
+        """Turns an array with a row for each of `views` into a batch of one with a row for each slot."""
+        return values[None, np.arange(self.images.shape[1]).clip(max=len(self.views) - 1)]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Triangulated:
+    """What the algebraic network makes of a person, in Human3.6M's joints.
+
+    Attributes:
+        joints: In the world.
+        observed: x, y and sharpness in each of the scene's images; 0 for those that gave no crop.
+        score: From 0 to 1: how sharp the heatmaps are, and how well the views agree.
+        features: The backbone's, if the volumetric network shares them.
+    """
+
+    joints: Float[np.ndarray, "17 3"]
+    observed: Float[np.ndarray, "views 17 3"]
+    score: float
+    features: Array | None
+
+
+class Stages:
+    """Runs each network from prepared weights."""
+
+    def __init__(self, model: ModelConfig, variables: Any, body: BodyModel) -> None:
+        self._model, self._body = model, jax.device_put(body)
+        self._prepared = prepare(variables)
+        self.has_pelvis = "pelvis" in variables["params"]
+        stored = variables["constants"].get(SUB_VERTICES)
+        self.indices: np.ndarray | None = stored and np.asarray(stored["indices"])
+
+    def crop(self, scene: Scene, boxes: Float[np.ndarray, "views 4"]) -> Crops:
+        """Cuts out the boxes that are not NaN."""
+        views, cameras = np.flatnonzero(np.isfinite(boxes).all(1)).tolist(), scene.cameras()
+        crops = [crop_camera(self._model, cameras[view], boxes[view], np.array(scene.up)) for view in views]
+        images = [resample(scene.views[v].load(), cameras[v], crop) for v, crop in zip(views, crops, strict=True)]
+        images += images[-1:] * (len(cameras) - len(views))
+        seen = [as_network_sees(self._model, cameras[view], crop) for view, crop in zip(views, crops, strict=True)]
+        return Crops(views, seen, np.stack(images)[None])
+
+    def triangulate(self, scene: Scene, crops: Crops) -> Triangulated:
+        features, *found = _sight(self._model.network, self._prepared, crops.images, crops.present)
+        pixels, weights, sharpness = (
+            np.asarray(array[0], np.float64)[: len(crops.views)] for array in jax.device_get(found)
+        )
+        # The solution depends a little on the unit and the origin, and Learnable Triangulation's are its own.
+        origin, unit = np.mean([camera.position for camera in crops.cameras], 0), 1.0
+        if self._model.network.geometry == "lt":
+            origin, unit = np.zeros(3), 1e-3
+        projections = np.array([camera.recentred(origin).projection for camera in crops.cameras])
+        joints = triangulate(projections * (1, 1, 1, 1 / unit), pixels, weights) * unit + origin
+
+        misses = np.linalg.norm([camera.project(joints) for camera in crops.cameras] - pixels, axis=-1)
+        agreement = np.exp(-0.5 * np.square(misses / (_AGREEMENT_RADIUS * self._model.crop)))
+        observed, cameras = np.zeros((len(scene.views), len(joints), 3)), scene.cameras()
+        for row, view in enumerate(crops.views):
+            observed[view] = np.column_stack(
+                [move_pixels(pixels[row], crops.cameras[row], cameras[view]), sharpness[row]]
+            )
+        return Triangulated(joints, observed, float(np.nan_to_num(sharpness * agreement).mean()), features)
+
+    def points(
+        self, crops: Crops, cuboid: Cuboid, features: Array | None, meshes: np.ndarray | None
+    ) -> Float[np.ndarray, "points 3"]:
+        """Returns the volumetric network's points in the cuboid's frame.
+
+        Args:
+            crops: The person.
+            cuboid: Where to look.
+            features: The backbone's, if they are known already.
+            meshes: Each crop's single-view mesh. Without them, a network that takes visibility makes a first pass.
+        """
+        network, seen = self._model.network, None
+        if features is None:
+            features = _features(network, self._prepared, crops.images)
+        projections = crops.padded(cuboid.projections(crops.cameras))
+        volume = functools.partial(_points, network, self._prepared, features, projections, crops.present)
+        if network.visibility and meshes is not None:
+            seen = _visibility(crops.padded(meshes), self._body, self.indices)
+        elif network.visibility:
+            first = volume(np.zeros((*crops.present.shape, network.points), np.float32))
+            seen = _own_visibility(first, crops.padded(cuboid.eyes(crops.cameras)), self._body, self.indices)
+        return np.asarray(volume(seen))[0]
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _sight(
+    config: NetworkConfig, prepared: Any, crops: Array, present: Array
+) -> tuple[Array | None, Array, Array, Array]:
+    sighted: Any = Network(config).apply(prepared, crops, method="keypoints")
+    side = sighted.heatmaps.shape[2]
+    cells = np.indices((side, side), np.float32)[::-1].transpose(1, 2, 0)[:, :, None]
+    distances = jnp.linalg.norm(cells - heatmap_position(config, sighted.pixels)[:, :, None, None], axis=-1)
+    mass = jax.nn.softmax(config.heatmap_gain * sighted.heatmaps, axis=(2, 3))
+    sharpness = (mass * jnp.exp(-0.5 * jnp.square(distances / (_PEAK_RADIUS * side)))).sum((2, 3))
+    features = sighted.features if config.shared_backbone else None
+    return features, sighted.pixels, view_weights(sighted.confidences, present), sharpness
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _features(config: NetworkConfig, prepared: Any, crops: Array) -> Any:
+    return Network(config).apply(prepared, crops, method="features")
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _points(
+    config: NetworkConfig, prepared: Any, features: Array, projections: Array, present: Array, seen: Array | None
+) -> Any:
+    return Network(config).apply(prepared, features, seen, projections, present, method="points")
+
+
+_visibility = jax.jit(visibility)
+
+
+@jax.jit
+def _own_visibility(points: Array, eyes: Array, body: BodyModel, indices: Array) -> Array:
+    return visibility(first_pass_meshes(points, eyes, body, indices), body, indices)
