@@ -67,12 +67,17 @@ class Lens:
 
     @functools.cached_property
     def _profile(self) -> tuple[np.ndarray, np.ndarray]:
-        """Rays' distances from the axis before and after the radial terms, as far as the second still rises."""
+        """Rays' distances from the axis before and after the radial terms, as far as the lens is one to one."""
         radii = np.tan(np.linspace(0, _WIDEST, 2000))
         bent = radii * self._radial(radii**2 + 1e-20)
-        rising = np.append(np.diff(bent) > 0, False)
+        rising = np.append(np.diff(bent - self._greatest_drift(radii**2)) > 0, False)
         end = max(int(np.argmin(rising)), 1) + 1
         return radii[:end], bent[:end]
+
+    def _greatest_drift(self, r2: np.ndarray) -> np.ndarray:
+        """How far the tangential and prism terms can pull a ray inwards, which would fold the image too."""
+        _, _, p1, p2, _, _, _, _, s1, s2, s3, s4 = (*self.coefficients, *[0.0] * 8)[:12]
+        return r2 * (3 * np.hypot(p1, p2) + np.hypot(s1, s3) + np.hypot(s2, s4) * r2) * (self.model == "opencv")
 
     def _radial(self, r2: Any) -> Any:
         if self.model == "fisheye":

@@ -16,7 +16,7 @@ from hmr_core.geometry.affine import Size
 from hmr_core.geometry.camera import Camera
 from hmr_core.geometry.lens import Lens
 from hmr_core.io.calibration_formats import read_document
-from hmr_core.io.text import listing
+from hmr_core.io.text import listing, tidy
 from smpl_jax.errors import InputError
 
 UNITS = {"m": 1.0, "dm": 0.1, "cm": 0.01, "mm": 0.001, "in": 0.0254, "ft": 0.3048}
@@ -32,8 +32,10 @@ _LARGEST_SIDE = 100_000
 _INTRINSICS = ("K", "matrix", "camera_matrix", "intrinsics", "intrinsic_matrix", "mtx")
 _ROTATION = ("R", "rotation", "rotation_matrix", "rvec", "rotation_vector")
 _TRANSLATION = ("t", "translation", "tvec", "translation_vector")
-_DISTORTION = ("dist", "D", "distortion", "distortions", "distCoef", "dist_coeff", "dist_coeffs", "dist_coefs")
-_DISTORTION += ("distortion_coefficients", "distortion_coeffs")
+_DISTORTION = (
+    *("dist", "D", "distortion", "distortions", "distCoef", "dist_coeff", "dist_coeffs", "dist_coefs"),
+    *("distortion_coefficients", "distortion_coeffs", "coefficients"),
+)
 _MODEL = ("distortion_model", "lens_model", "camera_model", "model")
 _MODELS = dict.fromkeys(("opencv", "fullopencv", "pinhole", "perspective", "standard", "none"), "opencv")
 _MODELS |= dict.fromkeys(("plumbbob", "radtan", "brown", "brownconrady", "rational", "rationalpolynomial"), "opencv")
@@ -86,12 +88,12 @@ def read_calibration(
     document = read_document(Path(path))
     if not document.cameras:
         raise InputError(f"{path} lists no cameras. Each needs a name, a matrix K, a rotation R and a translation t.")
-    counts = collections.Counter(name for name, _ in document.cameras)
+    counts = collections.Counter(tidy(name) for name, _ in document.cameras)
     if twice := [name for name, count in counts.items() if count > 1]:
         raise InputError(f"{path} has more than one camera named {listing(twice)}. Give each its own name.")
 
     shared, cameras, declared = _Keys(document.shared), {}, set()
-    for name, entry in document.cameras:
+    for name, (_, entry) in zip(counts, document.cameras, strict=True):
         with _blaming(f"{path}, camera {name}"):
             keys = _Keys(entry)
             cameras[name] = _camera(keys, shared, (sizes or {}).get(name))
@@ -143,7 +145,7 @@ class _Keys:
         except (KeyError, TypeError, ValueError, OverflowError):
             array = np.array([np.nan])
         if not np.isfinite(array).all() or (counts and len(array) not in counts):
-            wanted = f"{' or '.join(map(str, counts))} finite numbers".strip()
+            wanted = "a number" if counts == (1,) else f"{' or '.join(map(str, counts))} finite numbers".strip()
             raise InputError(f"{key!r} must hold {wanted}, but is {value!r:.120}.")
         return array
 
@@ -185,21 +187,29 @@ def _size(keys: _Keys) -> Size | None:
     return round(width), round(height)
 
 
-def _lens(keys: _Keys, shared: _Keys) -> Lens | None:
+def _is_fisheye(keys: _Keys, shared: _Keys) -> bool:
     named = keys.get(*_MODEL) or shared.get(*_MODEL) or "opencv"
     if _squeezed(named) not in _MODELS:
         raise InputError(f"the lens model {named!r:.60} is unknown. Calibrate with OpenCV's 'opencv' or 'fisheye'.")
     flag = _squeezed((keys if keys.find("fisheye", "is_fisheye") else shared).get("fisheye", "is_fisheye") or False)
     if flag not in ("true", "1", "false", "0"):
         raise InputError(f"'fisheye' must be true or false, not {flag!r:.60}.")
-    fisheye = flag in ("true", "1") or _MODELS[_squeezed(named)] == "fisheye"
+    kinds = (named, *map(keys.get, ("type", "camera_type", "lens", "lens_type", "projection")))
+    return flag in ("true", "1") or any(_MODELS.get(_squeezed(kind)) == "fisheye" for kind in kinds)
 
+
+def _lens(keys: _Keys, shared: _Keys) -> Lens | None:
+    if isinstance(nested := keys.get("lens"), dict):
+        keys = _Keys(keys.record | nested)
+    fisheye = _is_fisheye(keys, shared)
     holder = keys if keys.find(*_DISTORTION) else shared
     key = holder.find(*_DISTORTION)
     unread = (name for name in keys.record if re.fullmatch(r"k1|kc|.*coef.*|.*distortions?", _squeezed(name)))
     if not key and (name := next(unread, None)):
         raise InputError(f"{name!r} is not read. List the distortion under 'dist', in OpenCV's order: k1 k2 p1 p2 k3.")
     coefficients = holder.numbers(_DISTORTION) if key else np.zeros(4)
+    if len(coefficients) < 3:  # k1 and k2 come first in every convention, but a third could be k3 or p1
+        coefficients = np.pad(coefficients, (0, 4 - len(coefficients)))
     if fisheye and not coefficients[4:].any():  # tools pad the four with zeros
         coefficients = coefficients[:4]
     with _blaming(repr(key)):

@@ -11,7 +11,7 @@ from typing import Any
 import cv2
 
 from hmr_core.io.text import listing, parse_file
-from smpl_jax.errors import InputError
+from smpl_jax.errors import InputError, MissingFileError
 
 _YAML = (".yml", ".yaml")
 _CAMERA_TABLE_KEYS = frozenset({"matrix", "distortions", "rotation", "translation"})
@@ -36,11 +36,13 @@ class Document:
 
 def read_document(path: Path) -> Document:
     """Reads a file by its suffix. A folder stands for the EasyMocap files in it."""
+    if not path.exists():
+        raise MissingFileError(f"{path} does not exist. Check the path.")
     if path.is_dir() or path.suffix.lower() in _YAML:
         return _read_easymocap(path)
     if path.suffix.lower() == ".toml":
         return _read_toml(path)
-    if path.suffix.lower() == ".json" or not path.exists():
+    if path.suffix.lower() == ".json":
         return _read_json(path)
     raise InputError(
         f"{path} is not a calibration that can be read. Give a .json (OpenCV style or Panoptic), a .toml (Anipose, "
@@ -68,6 +70,7 @@ def _read_json(path: Path) -> Document:
             if listed is not content or any(isinstance(value, list | dict) for value in table.values())
             if key.lower() not in _NOT_CAMERA_TABLES
         ]
+        shared = {key: value for key, value in shared.items() if listed is not content or key not in tables}
     else:
         entries = listed if isinstance(listed, list) else []
         cameras = [(_name_of(entry, place, path), entry) for place, entry in enumerate(entries, 1)]
@@ -91,16 +94,14 @@ def _read_toml(path: Path) -> Document:
         for key, table in content.items()
         if isinstance(table, dict) and key not in _NOT_CAMERA_TABLES and _CAMERA_TABLE_KEYS & set(map(str.lower, table))
     }
-    cameras = [(str(table.get("name", key)), table) for key, table in tables.items()]
+    cameras = [(str(table.get("name") or key), table) for key, table in tables.items()]
     metadata = content["metadata"] if isinstance(content.get("metadata"), dict) else {}
-    shared = content | metadata
+    shared = {key: value for key, value in content.items() if key not in tables} | metadata
     if {"charuco_square_size", "board"} & metadata.keys() or any("world_position" in t for t in tables.values()):
         return Document("FreeMoCap", "mm", cameras, shared)
-    # Anipose numbers its tables from 0 whatever the cameras are called. Pose2Sim names them after the cameras.
-    if all(key.removeprefix("cam_").isdecimal() for key in tables) and any(
-        table.get("fisheye") is not False or name != key or key == "cam_0"
-        for (name, _), (key, table) in zip(cameras, tables.items(), strict=True)
-    ):
+    # Anipose numbers its tables from 0, whatever the cameras are called, and never writes `fisheye = false`.
+    numbered = all(key.removeprefix("cam_").isdecimal() for key in tables)
+    if numbered and ("cam_0" in tables or not any(table.get("fisheye") is False for table in tables.values())):
         return Document("Anipose", None, cameras, shared)
     return Document("Pose2Sim", "m", cameras, shared)
 
@@ -128,8 +129,6 @@ def _read_easymocap(path: Path) -> Document:
 
 
 def _easymocap_files(path: Path) -> tuple[Path, Path]:
-    if not path.exists():
-        return path, path  # reading it says so
     folder = path if path.is_dir() else path.parent
     present = {file.name.lower(): file for file in folder.iterdir() if file.suffix.lower() in _YAML}
     name = next((name for name in ("intri.yml", "intri.yaml") if name in present), "intri.yml")

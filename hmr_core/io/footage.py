@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import warnings
 from collections.abc import Collection, Generator, Iterable, Sequence
@@ -63,18 +64,23 @@ def find_footage(folder: Path, names: Sequence[str], leave_out: Collection[str] 
     if not folder.is_dir():
         error = InputError if folder.exists() else MissingFileError
         raise error(f"{folder} is not a folder. Name the one that holds a video or a folder of frames for each camera.")
+    return {name: _open(path) for name, path in _locate(folder, names).items() if name not in leave_out}
+
+
+def _locate(folder: Path, names: Sequence[str]) -> dict[str, Path]:
+    recordings = _recordings(folder)
     inner = {path.name.lower(): path for path in visible_in(folder) if path.is_dir()}
-    places = [inner[name] for name in _TOOL_FOLDERS if name in inner and _recordings(inner[name])]
-    recordings = {path: label for path, label in _recordings(folder).items() if path not in places}
-    if len(recordings) < 2 and places:
-        recordings = _recordings(places[0])
+    if places := [inner[name] for name in _TOOL_FOLDERS if name in inner and _recordings(inner[name])]:
+        with contextlib.suppress(InputError):  # a tool's project holds other pictures too, such as of its board
+            if len(paired := pair_with_cameras(names, recordings)) > 1:
+                return paired
         if places[1:]:
             warnings.warn(f"Reading {places[0]}. To read {places[1].name} instead, name that folder.", stacklevel=1)
+        recordings = _recordings(places[0])
     recordings = recordings or {path: path.stem for path in visible_in(folder) if is_image(path)}
     if not recordings:
         raise InputError(f"{folder} holds no footage. It needs a video or a folder of frames for each camera.")
-    paired = pair_with_cameras(names, recordings)
-    return {name: _open(path) for name, path in paired.items() if name not in leave_out}
+    return pair_with_cameras(names, recordings)
 
 
 def _recordings(folder: Path) -> dict[Path, str]:

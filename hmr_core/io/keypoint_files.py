@@ -111,9 +111,8 @@ def _parse_people(text: str) -> Float[np.ndarray, "people 17 3"]:
             if len(values) / 3 in _SLOTS:
                 people.append(values.reshape(-1, 3)[list(_SLOTS[len(values) // 3])])
             elif len(values):
-                raise ValueError(
-                    f"a person has {len(values)} numbers, not x, y and confidence of {listing(sorted(_SLOTS))} keypoints"
-                )
+                counts = listing(sorted(_SLOTS))
+                raise ValueError(f"a person has {len(values)} numbers, not x, y and confidence of {counts} keypoints")
     except (TypeError, OverflowError):
         raise ValueError("'people' must list records whose 'pose_keypoints_2d' are numbers") from None
     points = np.reshape(people, (-1, len(COCO), 3))

@@ -1,12 +1,13 @@
 """What files' names say: which camera each belongs to, and which frame."""
 
 import collections
+import functools
 import re
 import warnings
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from pathlib import Path
 
-from hmr_core.io.text import listing
+from hmr_core.io.text import listing, tidy
 from smpl_jax.errors import InputError
 
 _Words = tuple[str | int, ...]
@@ -23,7 +24,7 @@ def pair_with_cameras(names: Sequence[str], labels: Mapping[Path, str]) -> dict[
         labels: The name, less any suffix, of each file or folder. Each must belong to one camera, and alone.
     """
     paired: dict[str, Path] = {}
-    left = dict(labels)
+    left = {path: tidy(label) for path, label in labels.items()}
 
     def refuse(problem: str) -> InputError:
         return InputError(
@@ -46,9 +47,10 @@ def pair_with_cameras(names: Sequence[str], labels: Mapping[Path, str]) -> dict[
 
     for rule in (str, str.casefold, _words, _essence):
         pair(rule, rule)
-    pair(lambda name: _after_camera_word(name) or _essence(name), _after_camera_word)
+    for words in (None, 1):  # all that follows "cam", then only its next word
+        pair(lambda name: _after_camera_word(name) or _essence(name), functools.partial(_after_camera_word, most=words))
     if not paired:
-        pair(_essence, _without_shared_words(names, list(labels.values())))
+        pair(_essence, _without_shared_words(names, list(left.values())))
     if left:
         raise refuse(f"No camera is calibrated for {listing(path.name for path in left)}.")
     return {name: paired[name] for name in names if name in paired}
@@ -65,10 +67,10 @@ def _essence(label: str) -> _Words:
     return tuple(word for word in _words(label) if word not in _DECORATIONS)
 
 
-def _after_camera_word(label: str) -> _Words:
+def _after_camera_word(label: str, most: int | None = None) -> _Words:
     words = _words(label)
     starts = [place + 1 for place, word in enumerate(words) if word in _CAMERA_WORDS]
-    return tuple(word for word in words[starts[-1] :] if word not in _DECORATIONS) if starts else ()
+    return tuple(word for word in words[starts[-1] :] if word not in _DECORATIONS)[:most] if starts else ()
 
 
 def _without_shared_words(names: Sequence[str], labels: Sequence[str]) -> Callable[[str], _Words]:

@@ -155,7 +155,9 @@ def _common_rate(footage: Mapping[str, Footage], stated: float | None) -> float 
     if not rates:
         return stated
     slowest, each_rate = min(rates.values()), listing(f"{name} at {rate:.5g}" for name, rate in rates.items())
-    differ = not _in_step(footage.values()) and not math.isclose(slowest, max(rates.values()), rel_tol=1e-4)
+    longest = max(each.times[-1] for each in footage.values() if isinstance(each, Video))
+    drifts = (max(rates.values()) - slowest) * longest > 0.5  # by half a frame before the end
+    differ = drifts and not _in_step(footage.values())
     contradicted = stated is not None and not math.isclose(stated, slowest, rel_tol=_SAME_RATE)
     if len(rates) < len(footage) and (contradicted or (differ and stated is None)):
         raise InputError(
@@ -167,7 +169,13 @@ def _common_rate(footage: Mapping[str, Footage], stated: float | None) -> float 
             f"The videos differ in rate ({each_rate} frames a second). They are paired by time, at {slowest:.5g}.",
             stacklevel=1,
         )
-    elif contradicted:
+    elif drifts:
+        warnings.warn(
+            f"The videos differ a little in rate ({each_rate} frames a second), but not in their number of frames. "
+            "They are taken to be synchronised, and paired frame by frame.",
+            stacklevel=1,
+        )
+    if contradicted:
         warnings.warn(f"The videos' own rate, {slowest:.5g} frames a second, is used, not {stated:g}.", stacklevel=1)
     return slowest
 

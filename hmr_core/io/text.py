@@ -1,5 +1,6 @@
-"""Small text files, read with errors that name them."""
+"""Small text files, read with errors that name them, and the names within them."""
 
+import unicodedata
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TypeVar
@@ -17,7 +18,9 @@ def parse_file(path: Path, parse: Callable[[str], Parsed], kind: str) -> Parsed:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise InputError(f"{path} is over {MAX_BYTES // 1024**2} MB, too large for {kind}. Check the path.")
-        return parse(path.read_text("utf-8-sig"))
+        if not (text := path.read_text("utf-8-sig")).strip():
+            raise ValueError("it is empty")
+        return parse(text)
     except InputError:
         raise
     except FileNotFoundError:
@@ -26,6 +29,11 @@ def parse_file(path: Path, parse: Callable[[str], Parsed], kind: str) -> Parsed:
         raise InputError(f"{path} is not UTF-8 text, as {kind} must be. Save it as UTF-8.") from None
     except (OSError, ValueError, RecursionError) as error:
         raise InputError(f"{path} cannot be read as {kind}: {error}. Correct it, or export it again.") from None
+
+
+def tidy(name: str) -> str:
+    """Returns a name without spaces around it, and with accents in one form, since macOS takes them apart."""
+    return unicodedata.normalize("NFC", name.strip())
 
 
 def listing(items: Iterable[object]) -> str:

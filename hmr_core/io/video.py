@@ -15,6 +15,7 @@ from hmr_core.geometry.affine import Image, Size
 from smpl_jax.errors import InputError, MissingFileError
 
 SUFFIXES = frozenset({".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".mts", ".m2ts", ".wmv"})
+_EDITABLE = (".mp4", ".m4v", ".mov")
 
 
 def is_video(path: Path) -> bool:
@@ -53,12 +54,13 @@ class Video:
     def read(self, numbers: Iterable[int]) -> Generator[Image | InputError, None, None]:
         """Yields the frames of these ascending numbers, or for each that cannot be decoded, the error."""
         with _capture(self.path) as capture:
-            passed = 0
+            passed, sound = 0, True
             for number in numbers:
                 # Seeking is not exact to the frame, so those between are decoded too.
-                while passed <= number and capture.grab():
-                    passed += 1
-                decoded, pixels = capture.retrieve() if passed == number + 1 else (False, None)
+                while sound and passed <= number:
+                    sound = capture.grab()  # past a frame that fails, the others' numbers are unknown
+                    passed += sound
+                decoded, pixels = capture.retrieve() if sound else (False, None)
                 if decoded and pixels is not None:
                     yield cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB)
                 else:
@@ -87,7 +89,22 @@ def _stamps(path: Path) -> Float[np.ndarray, " frames"]:
         while capture.grab():
             milliseconds.append(capture.get(cv2.CAP_PROP_POS_MSEC))
     stamps = np.sort(milliseconds) / 1000
-    return stamps[stamps >= 0]  # a video trimmed without re-encoding keeps earlier packets that it never shows
+    if path.suffix.lower() not in _EDITABLE or len(stamps) < 2:
+        return stamps
+    # A video trimmed without re-encoding keeps earlier packets that it never shows. Only decoding tells how many.
+    return stamps[stamps >= stamps[-1] - _last_shown(path, len(stamps)) - np.median(np.diff(stamps)) / 2]
+
+
+def _last_shown(path: Path, packets: int) -> float:
+    """Returns the time of the last frame, decoding as little as it can."""
+    before_end, last = 4, -1.0
+    with _capture(path) as capture:
+        while last < 0 and before_end < 4 * packets:
+            capture.set(cv2.CAP_PROP_POS_FRAMES, max(packets - before_end, 0))
+            while capture.grab():
+                last = max(last, capture.get(cv2.CAP_PROP_POS_MSEC) / 1000)
+            before_end *= 4
+    return last if last > 0 else np.inf
 
 
 def _timing(stamps: Float[np.ndarray, " frames"], stated_rate: float) -> tuple[float, Float[np.ndarray, " frames"]]:

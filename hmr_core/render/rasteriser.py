@@ -61,7 +61,7 @@ class Fragments:
 def rasterise(
     vertices: Float[np.ndarray, "meshes vertices 3"], faces: Int[np.ndarray, "faces 3"], camera: Camera
 ) -> Fragments:
-    """Finds the nearest triangle at each pixel, through the lens. Triangles that reach behind the near plane are left out."""
+    """Finds the nearest triangle at each pixel, through the lens. Those reaching behind `NEAR` are left out."""
     # Copies give Numba one array type, whatever the caller holds, and so one compilation.
     vertices, faces = np.array(vertices, np.float32, order="C"), np.array(faces, np.uint32, order="C")
     screen, boxes = _through_lens(vertices, camera) if camera.lens else _to_screen(vertices, camera.projection)
