@@ -22,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         *add_rig_options(parser),
         add("--up", metavar="AXIS", help="x, y, z, -x, -y, -z or three numbers such as 0,0,1; estimated otherwise"),
         add("--single-view", metavar="W", help="BMP's weights, with which LMT finds people and what hides them"),
+        add("--pelvis", metavar="W", help="weights to take the pelvis network from, if LMT's own have none"),
         add("--skip-checks", action="store_true", default=None, help="go on even if the rig seems wrong"),
     ]
     parser.set_defaults(rig_only={action.dest: action.option_strings[0] for action in rig_only})

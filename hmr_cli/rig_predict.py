@@ -3,7 +3,7 @@
 import argparse
 import collections
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from typing import Any, TypeVar
 
 import numpy as np
@@ -73,36 +73,28 @@ class _Record:
             print(f"  {name:{width}}  {median:>6}  {mean:>6}  {error['matched']} of {self.writer.rows}")
         if self.bad_fits:
             warnings.warn(
-                f"{len(self.bad_fits)} of {self.writer.rows} bodies lie more than {100 * BAD_RESIDUAL:.0f} cm from their "
+                f"{len(self.bad_fits)} of {self.writer.rows} bodies lie over {100 * BAD_RESIDUAL:.0f} cm from their "
                 f"points, first in frame {self.bad_fits[0]['frame']}. The results list them as bad_fits.",
                 stacklevel=1,
             )
 
 
 def run(args: argparse.Namespace) -> int:
-    up = None if args.up is None else parse_up(args.up)
     _check_arguments(args)
+    up = None if args.up is None else parse_up(args.up)
     rig = open_rig(args, args.inputs[0])
     network = _load_network(args) if args.weights or not args.keypoints else None
     body = network.body if network else body_for_weights(BodyConfig(), args.body)
-    if rig.detections is None and not args.skip_checks:
-        first_look = diagnose(rig)
-        if any(finding.is_error for finding in first_look.findings):  # no network can look through such cameras
-            first_look.require_sound()
-    sample = detect_sample(rig, network) if rig.detections is None else rig.detections
-    if not args.skip_checks:
-        diagnose(rig, sample).require_sound()
-    up = footage.up_of(rig.cameras, sample) if up is None else up
+    up = _look_over(rig, network, up, args.skip_checks)
     record = _Record(rig, body, network.describe() if network else {"method": "keypoints"}, up)
     claim_results(args)
 
     performance: Performance[Any] = Performance(rig.take.name, rig.take.frame_rate, nobody(body))
     try:
         if network:
-            frames = _by_network(rig, performance, network, up, args.threshold)
+            kept = record.keeping(_by_network(rig, performance, network, up, args.threshold))
         else:
-            frames = _by_keypoints(rig, performance, body, args.threshold)
-        kept = record.keeping(frames)
+            kept = record.keeping(_by_keypoints(rig, performance, body, args.threshold))
         drawn = write_overlays(kept, rig.take, rig.cameras, body.faces, args.out / OVERLAYS)
         _exhaust(_progress(kept if args.no_overlays else drawn, rig, "fitting"))
     finally:  # whatever stopped the run, what was found is kept
@@ -118,11 +110,26 @@ def run(args: argparse.Namespace) -> int:
     return DONE
 
 
+def _look_over(rig: Rig, network: Any, up: np.ndarray | None, skip_checks: bool) -> np.ndarray:
+    """Checks the rig before the long run, and returns the up axis."""
+    if skip_checks and up is not None:
+        return up
+    if rig.detections is None and not skip_checks:
+        first_look = diagnose(rig)
+        if any(finding.is_error for finding in first_look.findings):  # no network can look through such cameras
+            first_look.require_sound()
+    sample = detect_sample(rig, network) if rig.detections is None else rig.detections
+    if not skip_checks:
+        diagnose(rig, sample).require_sound()
+    return footage.up_of(rig.cameras, sample) if up is None else up
+
+
 def _check_arguments(args: argparse.Namespace) -> None:
     if len(args.inputs) > 1:
         raise InputError("--calibration takes one input: the folder that holds a video or a folder for each camera.")
-    if args.single_view and args.keypoints and not args.weights:
-        raise InputError("--single-view serves LMT, which --keypoints alone does not run. Add --weights, or omit it.")
+    if (args.single_view or args.pelvis) and args.keypoints and not args.weights:
+        option = "--single-view" if args.single_view else "--pelvis"
+        raise InputError(f"{option} serves LMT, which --keypoints alone does not run. Add --weights, or omit it.")
     if args.threshold is not None and not 0 <= args.threshold <= 1:
         raise InputError(f"--threshold is a score from 0 to 1; got {args.threshold}.")
     for given in filter(None, (args.inputs[0], args.keypoints, args.calibration)):
@@ -134,18 +141,19 @@ def _load_network(args: argparse.Namespace) -> Any:
     import bmp_jax
     import lmt_jax
 
-    single_view = bmp_jax.load(args.single_view, args.body) if args.single_view else None
-    return lmt_jax.load(args.weights or "starter", args.body, single_view=single_view, threshold=args.threshold)
+    threshold = None if args.keypoints else args.threshold  # it is for whichever finds the people
+    single_view = bmp_jax.load(args.single_view, args.body, threshold=threshold) if args.single_view else None
+    return lmt_jax.load(args.weights or "starter", args.body, single_view, threshold=threshold, pelvis=args.pelvis)
 
 
-def _matched(rig: Rig, frame: int, threshold: float | None) -> list[Found]:
-    found = footage.match(rig.cameras, (rig.detections or {}).get(frame, {}))
-    return [person for person in found if person.score >= (threshold or 0)]
+def _matched(rig: Rig, frame: int, views: Container[str], threshold: float | None) -> list[Found]:
+    seen = {name: people for name, people in (rig.detections or {}).get(frame, {}).items() if name in views}
+    return [person for person in footage.match(rig.cameras, seen) if person.score >= (threshold or 0)]
 
 
 def _by_keypoints(rig: Rig, performance: Performance[Found], body: BodyModel, threshold: float | None) -> Frames:
     for frame in _progress(rig.take.frames, rig, "matching"):
-        performance.add(frame, _matched(rig, frame, threshold))
+        performance.add(frame, _matched(rig, frame, rig.cameras, threshold))
     return performance.bodies(KeypointFitter(body, list(rig.cameras.values())))
 
 
@@ -154,7 +162,7 @@ def _by_network(
 ) -> Frames:
     for frame, images in _progress(rig.take.images(), rig, "predicting"):
         scene = footage.scene_of(SceneKey("take", sequence=rig.take.name, frame=frame), rig.cameras, images, up)
-        found = None if rig.detections is None else _matched(rig, frame, threshold)
+        found = None if rig.detections is None else _matched(rig, frame, images, threshold)
         in_sight = len(scene.views) > 1 and found != []
         performance.add(
             frame, split(footage.predict_scene(network, scene, list(rig.cameras), found)) if in_sight else []

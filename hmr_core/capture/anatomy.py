@@ -4,7 +4,8 @@ Lengths are in body metres: what they would measure if the person were a typical
 """
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
+from scipy.sparse.csgraph import shortest_path
 
 from smpl_jax.skeletons import COCO
 
@@ -38,6 +39,17 @@ _BONES = [
 _LENGTHS = np.append(np.repeat([0.27, 0.25, 0.41, 0.41, 0.51, 0.28], 2), 0.35)
 _STARTS, _ENDS = np.array(_BONES).T
 _WORST_BONE = 0.5
+_STRETCH, _SLACK = 1.4, 0.1
+
+
+def _reaches() -> np.ndarray:
+    """The furthest apart that each two keypoints can be: the way along the bones between them."""
+    links = np.zeros((len(COCO), len(COCO)))
+    links[_STARTS, _ENDS], links[NOSE, sides(*_FACE)], links[*HIPS] = _LENGTHS, 0.14, 0.28
+    return shortest_path(links, directed=False) + np.diag(np.full(len(COCO), np.inf))
+
+
+_REACHES = _reaches()
 
 
 def length(vectors: Float[np.ndarray, "*batch axes"]) -> Float[np.ndarray, "*batch"]:
@@ -82,6 +94,13 @@ def contortion(points: Float[np.ndarray, "*batch 17 3"]) -> Float[np.ndarray, "*
     pairs = [(shoulders, hips), (shoulders, ears), (np.cross(shoulders, unit(neck - pelvis)), gaze)]
     cosines = np.stack([np.sum(a * b, -1) for a, b in (*pairs, (bends[0], hips), (bends[1], hips))])
     return np.nansum((-cosines).clip(min=0), 0)
+
+
+def strays(points: Float[np.ndarray, "17 3"]) -> Bool[np.ndarray, " 17"]:
+    """Marks the points that are out of reach of both of their nearest known neighbours on the skeleton."""
+    neighbours = np.argsort(np.where(np.isnan(points[:, 0]), np.inf, _REACHES), kind="stable")[:, :2]
+    reaches = _STRETCH * np.take_along_axis(_REACHES, neighbours, 1) + _SLACK
+    return (length(points[neighbours] - points[:, None]) > reaches * body_scale(points)).all(1)
 
 
 def centre(points: Float[np.ndarray, "17 3"]) -> Float[np.ndarray, " 3"]:

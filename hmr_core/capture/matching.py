@@ -17,14 +17,16 @@ from hmr_core.capture.sightings import FEWEST_POINTS, Sightings, Triangulation, 
 from hmr_core.geometry.camera import Camera, project
 from hmr_core.scene import Detections, Hint
 
-_SEEDS = 6
+# For each person, so many pairs are ranked, so many are triangulated, and so many sightings choose among those.
+_PAIRS, _SEEDS, _VOTERS = 64, 4, 12
+_ROUNDS = 3
 _LEAST_AGREEMENT = 0.35
 _GREATEST_SIZE_RATIO = 2.2
 # What each costs a skeleton, where a keypoint that one view confirms exactly earns 1.
 _SWAP_COST, _DISPROPORTION_COST, _CONTORTION_COST = 0.4, 30.0, 1.0
 # Two views can be made to meet by chance, so their person must be cleaner than one whom more views confirm.
 _PAIR_NOISE, _PAIR_DISPROPORTION, _PAIR_NOISE_RATIO, _NOISE_MARGIN = 0.07, 0.3, 2.0, 0.005
-_SAME_PLACE = 0.15
+_SAME_PLACE, _LIMB = 0.15, 0.8
 # How far the body reaches past each keypoint, in body metres: the crown, the flesh, the fingers and the toes.
 _REACH = np.array([0.1, 0.16, 0.16, 0.18, 0.18, 0.11, 0.11, 0.07, 0.07, 0.2, 0.2, 0.15, 0.15, 0.09, 0.09, 0.2, 0.2])
 
@@ -67,13 +69,16 @@ def find_people(cameras: Sequence[Camera], detections: Detections) -> list[Found
     sightings = Sightings.of(cameras, detections, origin)
     affinity, scales = _affinities(sightings)
     matches: list[_Match] = []
+    free = np.ones(len(sightings), bool)
     while affinity.any():
         seeds = _best_seeds(affinity, sightings.view)
-        seed, match = _grow(sightings, seeds, scales[*seeds], np.flatnonzero(affinity[seeds.ravel()].any(0)))
+        voters = np.union1d(seeds, np.argsort(-affinity[seeds].min(0).max(0))[:_VOTERS])
+        seed, skeleton = _likeliest(sightings, seeds, scales[*seeds], voters[affinity[voters].any(1)])
+        match = _grow(sightings, np.flatnonzero(free), skeleton, scales[*seed])
         affinity[seed, seed[::-1]] = 0
         if match and _is_real(match, matches):
             matches.append(match)
-            affinity[match.rows] = affinity[:, match.rows] = 0
+            free[match.rows] = affinity[match.rows] = affinity[:, match.rows] = 0
         elif match:
             affinity[np.ix_(match.rows, match.rows)] = 0
     return sorted((_found(match, cameras, origin) for match in matches), key=lambda found: -found.score)
@@ -99,37 +104,44 @@ def _affinities(sightings: Sightings) -> tuple[np.ndarray, np.ndarray]:
 def _best_seeds(affinity: np.ndarray, view: np.ndarray) -> np.ndarray:
     """Returns the (2, seeds) pairs that agree most with each other and with the same sightings in other views."""
     pairs = np.array(np.nonzero(np.triu(affinity)))
+    pairs = pairs[:, np.argsort(-affinity[*pairs])[:_PAIRS]]
     common = np.maximum.reduceat(affinity[pairs].min(0), np.unique(view, return_index=True)[1], axis=1)
     return pairs[:, np.argsort(-2 * affinity[*pairs] - common.sum(1))[:_SEEDS]]
 
 
-def _grow(
-    sightings: Sightings, seeds: np.ndarray, scales: np.ndarray, candidates: np.ndarray
-) -> tuple[np.ndarray, _Match | None]:
-    """Returns the seed with the likeliest skeleton, and the person that the `candidates` make of it."""
+def _likeliest(
+    sightings: Sightings, seeds: np.ndarray, scales: np.ndarray, voters: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the seed whose skeleton is most like a person's and best supported by the `voters`, and that skeleton."""
     # Either sighting of a seed may be the one whose sides are confused.
     unchanged = SWAPS[[0] * len(SWAPS)]
     orders = np.stack([np.concatenate([SWAPS, unchanged[1:]]), np.concatenate([unchanged, SWAPS[1:]])])
     rays = sightings.rays[seeds[:, :, None, None], orders[:, None]]
     skeletons = meet(sightings.origins[seeds][:, :, None], rays)[0]
-    others = sightings[candidates]
-    votes, swaps = _votes(others, skeletons, scales[:, None, None, None])
-    support = np.maximum.reduceat(votes, np.unique(others.view, return_index=True)[1], axis=-1).sum(-1)
+    votes = _votes(sightings[voters], skeletons, scales[:, None, None, None])[0]
+    support = np.maximum.reduceat(votes, np.unique(sightings.view[voters], return_index=True)[1], axis=-1).sum(-1)
     support -= _DISPROPORTION_COST * anatomy.disproportion(skeletons) ** 2
     support -= _CONTORTION_COST * anatomy.contortion(skeletons)
     best = np.unravel_index(support.argmax(), support.shape)
-    seed, scale, votes, swaps = seeds[:, best[0]], float(scales[best[0]]), votes[best], swaps[best]
+    return seeds[:, best[0]], skeletons[best]
 
-    match, chosen = None, None
-    for _ in range(2):  # The whole skeleton knows joints that its seed lacked.
+
+def _grow(sightings: Sightings, candidates: np.ndarray, skeleton: np.ndarray, scale: float) -> _Match | None:
+    """Gathers each view's best sighting of a skeleton, and triangulates them all."""
+    others, match, chosen = sightings[candidates], None, None
+    for _ in range(_ROUNDS):  # The whole skeleton knows joints that its seed lacked.
+        votes, swaps = _votes(others, skeleton, scale)
         ranked = np.argsort(-votes)[: np.count_nonzero(votes)]
         rows = ranked[np.sort(np.unique(others.view[ranked], return_index=True)[1])]
         if len(rows) < 2 or chosen == (chosen := set(zip(rows, swaps[rows], strict=True))):
             break
-        person = others[rows].reordered(SWAPS[swaps[rows]])
+        # Where most views would have to change sides, it is the skeleton that has them wrong.
+        orders = SWAPS[swaps[rows]]
+        outvoted = np.mean(orders != SWAPS[0], 0) > 0.5
+        person = others[rows].reordered(np.where(outvoted, MIRROR[orders], orders))
         match = _Match(candidates[rows], person, triangulate_robustly(person, scale), scale)
-        votes, swaps = _votes(others, match.skeleton.points, scale)
-    return seed, match
+        skeleton = match.skeleton.points
+    return match
 
 
 def _votes(sightings: Sightings, skeletons: np.ndarray, scale: np.ndarray | float) -> tuple[np.ndarray, np.ndarray]:
@@ -173,17 +185,20 @@ def _found(match: _Match, cameras: Sequence[Camera], origin: np.ndarray) -> Foun
     votes = np.sum(person.weights * agreement(person.misses(points) / match.scale)) / 17
     boxes = np.full((len(cameras), 4), np.nan)
     for view in person.view:
-        boxes[view] = _box(cameras[view], points + origin, observed[view][trust[view] > 0, :2])
+        boxes[view] = _box(cameras[view], points + origin, observed[view])
     hint = Hint(boxes, anatomy.centre(points) + origin)
     return Found(observed, points + origin, float(-np.expm1(-votes)), hint, trust)
 
 
-def _box(camera: Camera, points: np.ndarray, pixels: np.ndarray) -> np.ndarray:
-    """Encloses a ball about each keypoint, and the `pixels` of those that only this view may show."""
+def _box(camera: Camera, points: np.ndarray, observed: np.ndarray) -> np.ndarray:
+    """Encloses a ball about each keypoint, and about those within a limb's length that only this view shows."""
     known = ~np.isnan(points[:, 0])
     centres = camera.from_world(points[known]) / anatomy.body_scale(points)
     rims = centres + _REACH[known, None] * np.array([[1, 0, 0], [-1, 0, 0], [0, 1, 0], [0, -1, 0]])[:, None]
     outline = project(rims, camera.intrinsics, camera.lens)
-    margin = _REACH.max() * np.median(anatomy.length(outline[0] - outline[1]) / (2 * _REACH[known]))
-    corners = [outline.reshape(-1, 2)] + ([] if known.all() else [pixels - margin, pixels + margin])
-    return np.concatenate([np.concatenate(corners).min(0), np.concatenate(corners).max(0)])
+    metre, outline = np.median(anatomy.length(outline[0] - outline[1]) / (2 * _REACH[known])), outline.reshape(-1, 2)
+    lone = ~known & (observed[:, 2] > 0)
+    lone &= anatomy.length(observed[:, None, :2] - outline).min(1) < _LIMB * metre
+    margins = metre * _REACH[lone, None]
+    corners = np.concatenate([outline, observed[lone, :2] - margins, observed[lone, :2] + margins])
+    return np.concatenate([corners.min(0), corners.max(0)])

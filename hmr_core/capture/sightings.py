@@ -21,6 +21,7 @@ _CLOSE, _UNRELATED = 0.02, 0.3
 _LEAST_NOISE, _OUTLIER_SIGMAS, _LEAST_OUTLIER = 0.002, 5.0, 0.04
 _MOST_PAIRS, _ROUNDS = 28, 3
 _PARALLEL = 1e-6
+_LONGEST_BONE = 2.2
 
 
 def agreement(errors: np.ndarray) -> np.ndarray:
@@ -59,8 +60,7 @@ class Sightings:
         for index in np.unique(view):
             points = present[..., 0] & (view == index)[:, None]
             rays[points] = anatomy.unit(cameras[index].rays(observed[points, :2]) @ cameras[index].rotation)
-        # Most bones are foreshortened, and the very longest may end in an outlier.
-        spans = anatomy.quantile(anatomy.bone_scales(rays), 0.75)
+        spans = _spans(rays)
         origins = np.array([camera.position for camera in cameras])[view] - origin
         return cls(view, observed, origins, rays, spans)[(spans > 0) & (present.sum((1, 2)) >= FEWEST_POINTS)]
 
@@ -83,6 +83,13 @@ class Sightings:
         offsets = points[..., None, :, :] - self.origins[:, None]
         along = np.einsum("...i,...i", offsets, self.rays).clip(min=0)
         return anatomy.length(offsets - along[..., None] * self.rays)
+
+
+def _spans(rays: Float[np.ndarray, "rows 17 3"]) -> Float[np.ndarray, " rows"]:
+    """Judges by the longer bones, as most are foreshortened, but not by those so long that they end in an outlier."""
+    bones = anatomy.bone_scales(rays)
+    longest = _LONGEST_BONE * anatomy.quantile(bones, 1 / 3)[:, None]
+    return anatomy.quantile(np.where(bones <= longest, bones, np.nan), 0.7)
 
 
 def meet(
@@ -139,5 +146,6 @@ def triangulate_robustly(person: Sightings, scale: float) -> Triangulation:
         matrices = np.einsum("vj,vjab->jab", trust, across) + _PARALLEL * np.eye(3)
         targets = np.einsum("vj,vja->ja", trust, pulls) + _PARALLEL * np.nan_to_num(points)
         points = np.where(known[:, None], np.linalg.solve(matrices, targets[..., None])[..., 0], np.nan)
-    # Nothing contradicts a point that one view alone shows.
-    return Triangulation(points, np.where(seen == 1, weights, trust * known), noise)
+    # Where no two views agree, any of them may be right, and a fitted body can tell which.
+    known &= ~anatomy.strays(points)
+    return Triangulation(np.where(known[:, None], points, np.nan), np.where(known, trust, weights), noise)

@@ -68,8 +68,8 @@ def estimate_up(
         ups = anatomy.unit(ups + np.linalg.solve(across @ stiffness @ across + damping, slope)[..., 0])
 
     tops, looking_down = -ups @ downs.T, (-ups @ forwards.T).clip(-0.3, 0.3)
-    merit = np.mean(_closeness(rolls**2, _ROLL) + flat + tops / 2 + looking_down, 1)
-    merit += share * np.sum(standing + leans, 1) / 2
+    merit = np.mean(_closeness(rolls**2, _ROLL) + _RING_WEIGHT * flat + tops / 2 + looking_down, 1)
+    merit += share * np.sum(standing / 2 + leans, 1) / 2
     return ups[merit.argmax()]
 
 

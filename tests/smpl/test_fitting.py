@@ -158,6 +158,24 @@ def test_keypoints_are_met_in_two_views_and_in_one(open_body):
     assert np.median(millimetres(first.joints - first.joints[:, :1], both.joints - both.joints[:, :1])) < 120
 
 
+def test_a_known_shape_is_kept(open_body):
+    betas = people()["betas"][0]
+    true = open_body(**people() | {"betas": betas})
+    right, wrong = (fit_points(open_body, true.vertices[:, INDICES], betas=shape) for shape in (betas, -betas))
+    assert millimetres(right.vertices, true.vertices).max() < 1
+    np.testing.assert_array_equal(wrong.params.betas, np.tile(np.float32(-betas), (ROWS, 1)))
+    np.testing.assert_allclose(wrong.joints, open_body(**wrong.params).joints, atol=1e-5)
+    assert wrong.residual.min() > 0.005
+    with pytest.raises(InputError, match="one shape for all rows"):
+        fit_points(open_body, true.vertices[:, INDICES], betas=people()["betas"])
+
+
+@pytest.mark.parametrize("start", [{}, {"near": [0, 0, 0], "triangulated": np.zeros((17, 3))}, {"triangulated": [0]}])
+def test_a_keypoint_fit_needs_one_place_to_start(open_body, start):
+    with pytest.raises(InputError, match="triangulated"):
+        fit_keypoints(open_body, np.zeros((2, 17, 2)), Partial(project, CAMERAS), **start)
+
+
 @pytest.fixture(scope="module")
 def turning_mesh(open_body):
     """One person who changes pose slowly while turning through half a turn, where axis-angles jump."""
