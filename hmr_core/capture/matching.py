@@ -84,14 +84,18 @@ def find_people(cameras: Sequence[Camera], detections: Detections) -> list[Found
     return sorted((_found(match, cameras, origin) for match in matches), key=lambda found: -found.score)
 
 
+def _meet_with_gaps(origins: np.ndarray, rays: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    points, ranges = meet(origins, rays)
+    return points, ranges, 2 * anatomy.length(origins[0, ..., None, :] + ranges[0, ..., None] * rays[0] - points)
+
+
 def _affinities(sightings: Sightings) -> tuple[np.ndarray, np.ndarray]:
     """For each pair of sightings: how many of their rays meet, whichever side is which, and a body metre's length."""
     pairs = np.array(np.nonzero(sightings.view[:, None] < sightings.view))
     origins, rays, weights = sightings.origins[pairs], sightings.rays[pairs], sightings.weights[pairs]
     rays, weights = (np.stack([both, [both[0], both[1][:, MIRROR]]], 1) for both in (rays, weights))
-    points, ranges = meet(origins[:, None], rays)
+    _, ranges, gaps = _meet_with_gaps(origins[:, None], rays)
     sizes = anatomy.quantile(np.concatenate([ranges[:, 0], ranges[:, 1]], -1)) * sightings.spans[pairs]
-    gaps = 2 * anatomy.length(origins[0, :, None] + ranges[0, ..., None] * rays[0] - points)
     shared = weights.min(0)
     votes = np.max(shared * agreement(gaps / sizes.max(0)[:, None]), 0).sum(-1)
     plausible = (sizes.max(0) < _GREATEST_SIZE_RATIO * sizes.min(0)) & (np.sum(shared.max(0) > 0, -1) >= FEWEST_POINTS)
@@ -117,7 +121,9 @@ def _likeliest(
     unchanged = SWAPS[[0] * len(SWAPS)]
     orders = np.stack([np.concatenate([SWAPS, unchanged[1:]]), np.concatenate([unchanged, SWAPS[1:]])])
     rays = sightings.rays[seeds[:, :, None, None], orders[:, None]]
-    skeletons = meet(sightings.origins[seeds][:, :, None], rays)[0]
+    origins = sightings.origins[seeds][:, :, None]
+    skeletons, _, gaps = _meet_with_gaps(origins, rays)
+    skeletons[agreement(gaps / 2 / scales[:, None, None]) < _LEAST_AGREEMENT] = np.nan
     votes = _votes(sightings[voters], skeletons, scales[:, None, None, None])[0]
     support = np.maximum.reduceat(votes, np.unique(sightings.view[voters], return_index=True)[1], axis=-1).sum(-1)
     support -= _DISPROPORTION_COST * anatomy.disproportion(skeletons) ** 2

@@ -68,7 +68,9 @@ def estimate_up(
         ups = anatomy.unit(ups + np.linalg.solve(across @ stiffness @ across + damping, slope)[..., 0])
 
     tops, looking_down = -ups @ downs.T, (-ups @ forwards.T).clip(-0.3, 0.3)
-    merit = np.mean(_closeness(rolls**2, _ROLL) + _RING_WEIGHT * flat + tops / 2 + looking_down, 1)
+    # Two or three cameras lie in a plane whatever their heights, and two are level about some axis.
+    telling = min((len(cameras) - 1) / 3, 1)
+    merit = np.mean(telling * (_closeness(rolls**2, _ROLL) + _RING_WEIGHT * flat) + tops / 2 + looking_down, 1)
     merit += share * np.sum(standing / 2 + leans, 1) / 2
     return ups[merit.argmax()]
 
