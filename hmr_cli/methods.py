@@ -1,5 +1,6 @@
 """The methods by name. They never import each other, so this is where one is handed to another."""
 
+import argparse
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from hmr_core.scene import Predictor
 from hmr_core.settings import from_dict
 from hmr_core.training.task import Task
+from hmr_core.weights import STARTER, is_torch_file, stored_method
 from smpl_jax import BodyModel
 from smpl_jax.errors import InputError
 
@@ -31,6 +33,30 @@ def build_task(config: Any) -> Task:
 
         return task_type(config, load_single_view(config.single_view.source, training_body(config)))
     return task_type(config)
+
+
+def method_of(weights: str) -> str:
+    """Tells whose weights these are."""
+    if weights == STARTER:
+        return "bmp"
+    if not is_torch_file(Path(weights)):
+        return stored_method(Path(weights))
+    from hmr_core.nn.torch_layout import read_state_dict
+
+    return "lmt" if any("deconv_layers." in name for name in read_state_dict(Path(weights))) else "bmp"
+
+
+def load_lmt(args: argparse.Namespace, threshold: float | None) -> Any:
+    """Loads LMT as `add_lmt_options` describe it."""
+    import lmt_jax
+
+    single_view = load_single_view(args.single_view, args.body, threshold) if args.single_view else None
+    fit: dict[str, Any] = {"solver": "adam"} if args.no_regularisers or args.vposer else {}
+    fit |= {name: value for name in ("solver", "vposer") if (value := getattr(args, name)) is not None}
+    if args.no_regularisers or args.solver == "lm":
+        fit["regularised"] = not args.no_regularisers
+    weights = args.weights or STARTER
+    return lmt_jax.load(weights, args.body, single_view, threshold=threshold, pelvis=args.pelvis, fit=fit)
 
 
 def load_single_view(source: str, body: BodyModel | str | None = None, threshold: float | None = None) -> Predictor:

@@ -4,7 +4,7 @@ import argparse
 import re
 from pathlib import Path
 
-from hmr_cli.options import add_output_options, add_predictor_options, claim_results
+from hmr_cli.options import add_lmt_options, add_output_options, add_predictor_options, claim_results
 from hmr_cli.rig_options import add_rig_options
 from hmr_cli.status import DONE, MISTAKE, complain
 
@@ -21,8 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     rig_only = [
         *add_rig_options(parser),
         add("--up", metavar="AXIS", help="x, y, z, -x, -y, -z or three numbers such as 0,0,1; estimated otherwise"),
-        add("--single-view", metavar="W", help="BMP's weights, with which LMT finds people and what hides them"),
-        add("--pelvis", metavar="W", help="weights to take the pelvis network from, if LMT's own have none"),
+        *add_lmt_options(parser.add_argument_group("LMT")),
         add("--skip-checks", action="store_true", default=None, help="go on even if the rig seems wrong"),
     ]
     parser.set_defaults(rig_only={action.dest: action.option_strings[0] for action in rig_only})

@@ -9,7 +9,8 @@ from typing import Any, TypeVar
 import numpy as np
 from tqdm import tqdm
 
-from hmr_cli.options import claim_results
+from hmr_cli.methods import load_lmt
+from hmr_cli.options import LMT_OPTIONS, claim_results, first_given
 from hmr_cli.rig_options import Rig, detect_sample, diagnose, open_rig
 from hmr_cli.status import DONE
 from hmr_core.bodies import BodyConfig, body_for_weights
@@ -83,7 +84,9 @@ def run(args: argparse.Namespace) -> int:
     _check_arguments(args)
     up = None if args.up is None else parse_up(args.up)
     rig = open_rig(args, args.inputs[0])
-    network = _load_network(args) if args.weights or not args.keypoints else None
+    network = None
+    if args.weights or not args.keypoints:  # the threshold is for whichever finds the people
+        network = load_lmt(args, None if args.keypoints else args.threshold)
     body = network.body if network else body_for_weights(BodyConfig(), args.body)
     up = _look_over(rig, network, up, args.skip_checks)
     record = _Record(rig, body, network.describe() if network else {"method": "keypoints"}, up)
@@ -127,23 +130,13 @@ def _look_over(rig: Rig, network: Any, up: np.ndarray | None, skip_checks: bool)
 def _check_arguments(args: argparse.Namespace) -> None:
     if len(args.inputs) > 1:
         raise InputError("--calibration takes one input: the folder that holds a video or a folder for each camera.")
-    if (args.single_view or args.pelvis) and args.keypoints and not args.weights:
-        option = "--single-view" if args.single_view else "--pelvis"
+    if args.keypoints and not args.weights and (option := first_given(args, LMT_OPTIONS)):
         raise InputError(f"{option} serves LMT, which --keypoints alone does not run. Add --weights, or omit it.")
     if args.threshold is not None and not 0 <= args.threshold <= 1:
         raise InputError(f"--threshold is a score from 0 to 1; got {args.threshold}.")
     for given in filter(None, (args.inputs[0], args.keypoints, args.calibration)):
         if given.resolve().is_relative_to((args.out / OVERLAYS).resolve()):
             raise InputError(f"{given} lies where the overlays are to be written. Choose another --out.")
-
-
-def _load_network(args: argparse.Namespace) -> Any:
-    import bmp_jax
-    import lmt_jax
-
-    threshold = None if args.keypoints else args.threshold  # it is for whichever finds the people
-    single_view = bmp_jax.load(args.single_view, args.body, threshold=threshold) if args.single_view else None
-    return lmt_jax.load(args.weights or "starter", args.body, single_view, threshold=threshold, pelvis=args.pelvis)
 
 
 def _matched(rig: Rig, frame: int, views: Container[str], threshold: float | None) -> list[Found]:

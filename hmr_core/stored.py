@@ -3,7 +3,8 @@
 import collections
 import dataclasses
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -13,8 +14,9 @@ import smpl_jax
 from hmr_core.bodies import OPEN, BodySource
 from hmr_core.geometry.affine import Size
 from hmr_core.geometry.camera import Camera
-from hmr_core.io.results import load_results
-from hmr_core.scene import People, Scene, SceneKey, View
+from hmr_core.io.results import ResultsWriter, load_results
+from hmr_core.prefetch import prefetch
+from hmr_core.scene import People, Predictor, Scene, SceneKey, SceneSource, View
 from smpl_jax import BodyModel, Fingerprint
 from smpl_jax.errors import InputError
 
@@ -24,6 +26,25 @@ _PARAMETERS = ("betas", "global_orient", "body_pose", "transl")
 def keyed_source(key: SceneKey, view: View) -> str:
     """Names an image apart from those of every other dataset and split."""
     return "/".join([*map(str, dataclasses.astuple(key)), view.source])
+
+
+def store_predictions(
+    predictor: Predictor, sources: Sequence[SceneSource], path: Path, on_scene: Callable[[], Any] = lambda: None
+) -> int:
+    """Writes what a single-view method finds in every view of every scene. Returns the number of people."""
+
+    def read(job: tuple[SceneSource, int]) -> list[Scene]:
+        scene = job[0][job[1]].without_labels()
+        views = [dataclasses.replace(view.loaded(), source=keyed_source(scene.key, view)) for view in scene.views]
+        return [dataclasses.replace(scene, views=(view,)) for view in views]
+
+    writer = ResultsWriter(predictor)
+    for scenes in prefetch(read, ((source, index) for source in sources for index in range(len(source)))):
+        for scene, people in zip(scenes, predictor.predict(scenes), strict=True):
+            writer.add(scene.views[0], people)
+        on_scene()
+    writer.write(path)
+    return writer.rows
 
 
 class StoredPredictor:

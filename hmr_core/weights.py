@@ -1,7 +1,9 @@
 """A trained network in one versioned file, with everything needed to run it and to say where it came from."""
 
+import contextlib
 import dataclasses
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -64,8 +66,25 @@ def is_torch_file(path: Path) -> bool:
     return path.suffix.lower() in (".pth", ".pt") and not path.is_dir()
 
 
+def stored_method(path: Path) -> str:
+    """Returns the method that a weights file or a run folder belongs to, without reading the arrays."""
+    with _opened(path) as (_, record):
+        return record["config"]["method"]
+
+
 def load_weights(path: Path, method: str) -> Weights:
     """Reads a weights file, or a run folder's, and checks that it belongs to `method`."""
+    with _opened(path) as (file, record):
+        provenance = Provenance.from_json(record)
+        if provenance.config["method"] != method:
+            raise InputError(f"{path} holds weights for {provenance.config['method']}, not for {method}.")
+        names = file.keys()
+        arrays = {name: file.get_tensor(name) for name in names}
+    return Weights(traverse_util.unflatten_dict(arrays, sep="/"), provenance, record["step"])
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[tuple[Any, dict[str, Any]]]:
     if path.is_dir():
         if not (path / FILE_NAME).is_file():
             raise MissingFileError(f"{path} has no {FILE_NAME}. Name a run folder that has reached a checkpoint.")
@@ -75,12 +94,7 @@ def load_weights(path: Path, method: str) -> Weights:
     try:
         with safetensors.safe_open(path, "numpy") as file:
             record = json.loads((file.metadata() or {})[_RECORD_KEY])
-            names = file.keys()
-            arrays = {name: file.get_tensor(name) for name in names}
+            check_version(record["format_version"], FORMAT_VERSION, path)
+            yield file, record
     except (safetensors.SafetensorError, KeyError):
         raise InputError(f"{path} is cut short, or is not an hmr-jax weights file. Copy it again.") from None
-    check_version(record["format_version"], FORMAT_VERSION, path)
-    provenance = Provenance.from_json(record)
-    if provenance.config["method"] != method:
-        raise InputError(f"{path} holds weights for {provenance.config['method']}, not for {method}.")
-    return Weights(traverse_util.unflatten_dict(arrays, sep="/"), provenance, record["step"])

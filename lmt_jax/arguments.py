@@ -1,5 +1,6 @@
 """The arguments of `lmt(images, cameras, boxes)`, checked and turned into a scene."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -26,10 +27,11 @@ def scene_of(images: Any, cameras: PerCamera[Camera], boxes: Any, up: str | Arra
             "cameras must be hmr_core.Camera objects, in a list or by name as load_calibration gives them."
         )
     pixels = _by_camera(images, list(named), "images")
-    views = [View.of(check_image(image), name, named[name]) for name, image in pixels.items() if image is not None]
+    views = [View.of(check_image(image), name) for name, image in pixels.items() if image is not None]
     if len(views) < 2:
         raise InputError(f"LMT needs images from at least two cameras; got {len(views)}. For one, use bmp_jax.")
-    used = {view.source: named[view.source] for view in views}
+    used = {view.source: named[view.source].sized(view.size) for view in views}
+    views = [dataclasses.replace(view, camera=used[view.source]) for view in views]
     check_rig(used, sizes={view.source: view.size for view in views}).require_sound()
     if up is None:
         vertical = estimate_up(list(used.values()))

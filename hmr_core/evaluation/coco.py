@@ -8,6 +8,7 @@ from hmr_core.evaluation.average_precision import MAX_DETECTIONS, AveragePrecisi
 from hmr_core.evaluation.benchmark import share
 from hmr_core.evaluation.matching import match_one_to_one, similarities
 from hmr_core.scene import People, Scene
+from hmr_core.subjects import Seen
 
 
 class CocoBenchmark:
@@ -16,6 +17,8 @@ class CocoBenchmark:
     def __init__(self, annotations: Path, images: Path | None = None) -> None:
         self.scenes = CocoScenes(annotations, images)
         self.title = f"COCO keypoints: {self.scenes.name}"
+        self.subjects: Seen = {self.scenes.name: []}
+        self.wording: dict[str, tuple[str, str]] = {}
         self._annotations = annotations
         self._precision = AveragePrecision()
         self._similarity_sum, self._partly_listed = 0.0, 0

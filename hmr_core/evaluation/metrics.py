@@ -1,4 +1,4 @@
-"""Distances between point sets, in the points' unit."""
+"""Distances between point sets, in the points' unit, and between rotations."""
 
 import numpy as np
 from jaxtyping import Float
@@ -8,6 +8,11 @@ Points = Float[np.ndarray, "*batch points 3"]
 
 def distances(predicted: Points, true: Points) -> Float[np.ndarray, "*batch points"]:
     return np.linalg.norm(predicted - true, axis=-1)
+
+
+def angles(predicted: Float[np.ndarray, "*batch 3 3"], true: Float[np.ndarray, "*batch 3 3"]) -> np.ndarray:
+    """Returns the angle between rotations, in radians."""
+    return 2 * np.arcsin((np.linalg.norm(predicted - true, axis=(-2, -1)) / 8**0.5).clip(max=1))
 
 
 def procrustes(source: Points, target: Points) -> Points:

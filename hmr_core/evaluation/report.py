@@ -3,6 +3,7 @@
 import base64
 import dataclasses
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +32,12 @@ _METRICS = {
     "mpjpe_over_mean_pose": ("MPJPE / mean pose MPJPE", "{:.2f}", "Under 1 beats the baseline"),
     "pa_mpjpe": ("PA-MPJPE", "{:.1f} mm", "Joint error after the best rotation, scale and shift"),
     "pve": ("PVE", "{:.1f} mm", "Mean vertex error, relative to the pelvis"),
+    "points_before_fit": ("MPVE before fitting", "{:.1f} mm", "Error of the points that the network predicts"),
+    "points_after_fit": ("The same after fitting", "{:.1f} mm", "Error of those points on the fitted body"),
+    "mean_pose_pve": ("Mean pose MPVE", "{:.1f} mm", "Baseline: one pose, standing at the true pelvis"),
+    "pve_over_mean_pose": ("MPVE / mean pose MPVE", "{:.2f}", "Under 1 beats the baseline"),
+    "angle": ("Angular error", "{:.1f}°", "Mean error of the joints' rotations"),
+    "auc": ("AUC", "{:.1%}", "PCK averaged over 0 to 150 mm"),
     "pck_matched": ("PCK, matched people", "{:.1%}", "Joints within 150 mm"),
     "pck_all": ("PCK, all people", "{:.1%}", "The same, with every joint of a missed person wrong"),
     "ap": ("AP", "{:.3f}", "Keypoint average precision over OKS 0.50 to 0.95"),
@@ -63,27 +70,36 @@ def picture_of(caption: str, image: Image, overlay: Image) -> Picture:
 
 @dataclasses.dataclass(frozen=True)
 class Report:
-    """Scores, with what is needed to read them."""
+    """Scores, with what is needed to read them.
+
+    Attributes:
+        flags: Reasons to doubt the scores.
+        wording: The label and meaning of metrics that this benchmark defines in its own way.
+    """
 
     title: str
     metrics: dict[str, float | None]
     protocol: dict[str, Any]
     model: dict[str, Any]
     pictures: list[Picture]
+    flags: list[str] = dataclasses.field(default_factory=list)
+    wording: Mapping[str, tuple[str, str]] = dataclasses.field(default_factory=dict)
 
     def rows(self) -> list[tuple[str, str, str]]:
         """Returns each metric's label, formatted value and meaning."""
-        return [
-            (label, "n/a" if value is None else form.format(value), meaning)
-            for name, value in self.metrics.items()
-            for label, form, meaning in [_METRICS[name]]
-        ]
+        rows = []
+        for name, value in self.metrics.items():
+            label, form, meaning = _METRICS[name]
+            label, meaning = self.wording.get(name, (label, meaning))
+            rows.append((label, "n/a" if value is None else form.format(value), meaning))
+        return rows
 
     def write(self, folder: Path) -> None:
         record = {
             "format_version": FORMAT_VERSION,
             "metrics": {name: value for name, value in self.metrics.items() if value is not None},
             "undefined": [name for name, value in self.metrics.items() if value is None],
+            "flags": self.flags,
             "protocol": self.protocol,
             "model": self.model,
         }

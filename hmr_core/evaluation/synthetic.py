@@ -32,6 +32,8 @@ class SyntheticBenchmark:
     def __init__(self, body: BodyModel, level: str, count: int, seed: int = 0) -> None:
         self.scenes = SyntheticScenes(body, level, poses="held_out", seed=seed, count=count)
         self.title = f"Synthetic benchmark, version {VERSION}, level {level}"
+        self.subjects = {self.scenes.name: list(self.scenes.prior.subjects)}
+        self.wording: dict[str, tuple[str, str]] = {}
         self._body, self._level, self._seed = body, level, seed
         self._precision = AveragePrecision()
         self._errors: dict[str, list[float]] = collections.defaultdict(list)

@@ -56,7 +56,7 @@ class Camera:
             if value.shape != shape or not np.isfinite(value).all():
                 raise InputError(f"A camera's {name} must be finite and of shape {shape}; got {value.tolist()}.")
             object.__setattr__(self, name, value)
-        if not np.allclose(self.intrinsics[2], (0, 0, 1)):
+        if np.abs(self.intrinsics[2] - (0, 0, 1)).max() > 1e-5:
             raise InputError(f"The last row of intrinsics must be 0, 0, 1, not {self.intrinsics[2]}. Is it transposed?")
         object.__setattr__(self, "size", tuple(self.size))
 

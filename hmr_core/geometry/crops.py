@@ -32,9 +32,11 @@ def aimed_camera(camera: Camera, box: Box, side: int, up: Float[np.ndarray, " 3"
     """
     rays = camera.rays(_outline(box))
     forward = _unit(_unit(rays).mean(0))
-    # The last term decides for a camera that looks straight down.
-    right = np.cross(forward, camera.rotation @ up) + 1e-6 * np.cross((0, 1, 0), forward)
-    turn = np.stack([_unit(right), _unit(np.cross(forward, right)), forward])
+    x, y, z = forward.tolist()
+    cross = np.array([[0, -z, y], [z, 0, -x], [-y, x, 0]])
+    # The image's own up decides for a camera that looks straight down.
+    right = _unit(cross @ (camera.rotation @ up - (0, 1e-6, 0)))
+    turn = np.array([right, cross @ right, forward])
     focal = side / 2 / np.abs(project(rays @ turn.T, np.eye(3))).max()
     intrinsics = np.array([[focal, 0, (side - 1) / 2], [0, focal, (side - 1) / 2], [0, 0, 1]])
     return Camera(intrinsics, (side, side), turn @ camera.rotation, turn @ camera.translation)

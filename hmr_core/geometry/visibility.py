@@ -15,31 +15,36 @@ def vertex_visibility(
 
     The camera may look in any direction, but the whole mesh must lie on one side of it.
     """
-    return jnp.vectorize(lambda mesh: _visible(mesh, faces, indices), signature="(v,3)->(n)")(vertices)
+    seen = jax.lax.platform_dependent(
+        vertices.reshape(-1, *vertices.shape[-2:]),
+        # One ray at a time keeps a mesh's triangles in the cache, which makes the CPU three times as fast.
+        cpu=lambda meshes: jax.lax.map(lambda mesh: _visible(mesh, faces, indices, None), meshes),
+        default=jax.vmap(lambda mesh: _visible(mesh, faces, indices, _RAYS_AT_ONCE)),
+    )
+    return seen.reshape(*vertices.shape[:-2], -1)
 
 
-def _visible(vertices: Array, faces: Array, indices: Array) -> Array:
+def _visible(vertices: Array, faces: Array, indices: Array, rays_at_once: int | None) -> Array:
     # Seen by a pinhole aimed at the mesh, a ray is a point, and coordinates stay small enough for float32.
     forward = _unit(vertices.mean(0))
     right = _unit(jnp.cross(forward, jnp.eye(3, dtype=forward.dtype)[jnp.argmin(jnp.abs(forward))]))
     x, y, z = ((vertices * axis).sum(-1) for axis in (right, jnp.cross(forward, right), forward))
     screen = jnp.stack([x / z, y / z, 1 / z])
-    # Without the barrier XLA repeats these gathers for every ray.
-    (ax, ay, az), (bx, by, bz), (cx, cy, cz) = jax.lax.optimization_barrier(
-        [[row[corner] for row in screen] for corner in faces.T]
+    corner = screen[:, faces[:, 0]]
+    (bx, by, bz), (cx, cy, cz) = (screen[:, faces[:, other]] - corner for other in (1, 2))
+    # Without the barrier XLA prepares every triangle anew for each ray.
+    (ax, ay, az), inverse, rise = jax.lax.optimization_barrier(
+        (list(corner), [entry / (bx * cy - by * cx) for entry in (cy, -cx, -by, bx)], [bz, cz])
     )
     nearness = screen[2, indices] / (1 - _CLEARANCE / jnp.linalg.norm(vertices[indices], axis=-1))
 
     def is_clear(ray: tuple[Array, Array, Array]) -> Array:
         u, v, start = ray
-        wa = (bx - u) * (cy - v) - (by - v) * (cx - u)
-        wb = (cx - u) * (ay - v) - (cy - v) * (ax - u)
-        wc = (ax - u) * (by - v) - (ay - v) * (bx - u)
-        ahead = wa * (az - start) + wb * (bz - start) + wc * (cz - start)
-        lowest, highest = jnp.minimum(jnp.minimum(wa, wb), wc), jnp.maximum(jnp.maximum(wa, wb), wc)
-        return ~jnp.any(((lowest >= 0) & (ahead > 0)) | ((highest <= 0) & (ahead < 0)))
+        b = (u - ax) * inverse[0] + (v - ay) * inverse[1]
+        c = (u - ax) * inverse[2] + (v - ay) * inverse[3]
+        return ~jnp.any((b >= 0) & (c >= 0) & (b + c <= 1) & (az + b * rise[0] + c * rise[1] > start))
 
-    return jax.lax.map(is_clear, (screen[0, indices], screen[1, indices], nearness), batch_size=_RAYS_AT_ONCE)
+    return jax.lax.map(is_clear, (screen[0, indices], screen[1, indices], nearness), batch_size=rays_at_once)
 
 
 def _unit(vector: Array) -> Array:

@@ -1,0 +1,44 @@
+"""Run a single-view method once over all of a config's training images, and store its meshes for training."""
+
+import argparse
+from pathlib import Path
+
+from hmr_cli.options import add_predictor_options
+from hmr_cli.status import DONE
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("weights", help="BMP's run folder, weights file or .pth")
+    parser.add_argument("--config", required=True, metavar="FILE:VARIANT", help="the run whose data is labelled")
+    parser.add_argument("--out", type=Path, required=True, metavar="FILE", help="the .npz file to write")
+    parser.add_argument("--overwrite", action="store_true", help="replace that file")
+    add_predictor_options(parser)
+    parser.epilog = "Change any setting with --config.KEY=VALUE, as for training."
+
+
+def run(args: argparse.Namespace) -> int:
+    from tqdm import tqdm
+
+    from hmr_cli.config_files import read_config
+    from hmr_cli.methods import load_single_view, typed_config
+    from hmr_core.bodies import body_for_weights
+    from hmr_core.data.sources import DataConfig, Mixture
+    from hmr_core.stored import store_predictions
+    from smpl_jax.errors import InputError
+
+    config = typed_config(read_config(args.config, args.overrides))
+    if not isinstance(config.data, DataConfig):
+        raise InputError(f"{args.config} trains on no images. Name a config of BMP or LMT.")
+    if config.data.synthetic.weight and not config.data.synthetic.count:
+        raise InputError("The synthetic scenes have no end. Add --config.data.synthetic.count=N, here and in training.")
+    if args.out.suffix != ".npz":
+        raise InputError(f"--out must name an .npz file, not {args.out}.")
+    if args.out.exists() and not args.overwrite:
+        raise InputError(f"{args.out} already exists. Choose another --out, or add --overwrite.")
+    predictor = load_single_view(args.weights, args.body, args.threshold)
+    sources = Mixture(config.data, body_for_weights(config.body, None)).sources
+    args.out.parent.mkdir(parents=True, exist_ok=True)
+    with tqdm(total=sum(map(len, sources)), unit="scene", disable=None, leave=False) as bar:
+        rows = store_predictions(predictor, sources, args.out, bar.update)
+    print(f"People found: {rows}. Their meshes are in {args.out}.")
+    return DONE
