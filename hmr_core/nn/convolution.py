@@ -37,6 +37,20 @@ def per_back_end(*arguments: Any, cpu: Callable[..., Array], plain: Callable[...
     return lax.platform_dependent(*arguments, cpu=cpu, default=plain)
 
 
+@jax.custom_vjp
+@jax.jit
+def computed_once(x: Array) -> Array:
+    """Returns `x`, and keeps the CPU compiler from working it, or its gradient, out again for each of its uses.
+
+    Along a chain of residual sums that takes quadratic time. JAX 0.10 drops `optimization_barrier` too early to
+    help, but no version repeats a division, provided that it cannot tell that the divisor is 1.
+    """
+    return per_back_end(x, cpu=lambda x: x / jnp.where(jnp.isnan(x), x, 1), plain=lambda x: x)
+
+
+computed_once.defvjp(lambda x: (computed_once(x), None), lambda _, gradient: (computed_once(gradient),))
+
+
 @functools.partial(jax.jit, static_argnames="stride")
 def convolve(x: Float[Array, "batch *_ inputs"], kernel: Kernel, stride: int = 1) -> Float[Array, "batch *_ outputs"]:
     """Convolves maps, or volumes at stride 1, as PyTorch does with `padding=(size - 1) // 2`.
