@@ -19,13 +19,11 @@ class ReprojectionErrors:
     def __init__(self, cameras: Mapping[str, Camera]) -> None:
         self._cameras = cameras
         self._distances = {name: array.array("f") for name in cameras}
+        self._nearest = {name: array.array("f") for name in cameras}
         self._matched: collections.Counter[str] = collections.Counter()
 
     def add(self, people: People, detections: Mapping[str, Float[np.ndarray, "people 17 3"]]) -> None:
-        """Measures one frame.
-
-        A camera whose detections match nobody is measured to the nearest of them, so that a wrong one stands out.
-        """
+        """Measures one frame: to the keypoints that were matched, or else to the nearest of the `detections`."""
         if people.observed is None or not len(people):
             return
         for view, (name, camera) in enumerate(self._cameras.items()):
@@ -33,20 +31,27 @@ class ReprojectionErrors:
             self._matched[name] += int(observed.any((1, 2)).sum())
             if not observed.any() and len(detections.get(name, ())):
                 pairs = _distances(pixels[:, None], detections[name]).reshape(-1, 17)
-                distances = pairs[np.nan_to_num(anatomy.quantile(pairs), nan=np.inf).argmin()]
+                kept, distances = self._nearest, pairs[np.nan_to_num(anatomy.quantile(pairs), nan=np.inf).argmin()]
             else:
-                distances = _distances(pixels, observed)
-            self._distances[name].extend(distances[np.isfinite(distances)].tolist())
+                kept, distances = self._distances, _distances(pixels, observed)
+            kept[name].extend(distances[np.isfinite(distances)].tolist())
 
     def summary(self) -> dict[str, dict[str, float | None]]:
-        """Returns each camera's `median` and `mean` (None without keypoints), and how many rows it `matched`."""
+        """Returns each camera's `median` and `mean` (None without keypoints), and how many rows it `matched`.
+
+        Unmatched detections are bystanders, and count only where they are the majority: the mark of a wrong camera.
+        """
+        counted = {
+            name: matched + self._nearest[name] if len(self._nearest[name]) > len(matched) else matched
+            for name, matched in self._distances.items()
+        }
         return {
             name: {
                 "median": round(float(np.median(distances)), 3) if distances else None,
                 "mean": round(float(np.mean(distances)), 3) if distances else None,
                 "matched": self._matched[name],
             }
-            for name, distances in self._distances.items()
+            for name, distances in counted.items()
         }
 
 

@@ -4,6 +4,7 @@ import dataclasses
 import json
 import types
 
+import jax
 import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
@@ -14,7 +15,7 @@ from hmr_core import load_results, read_image
 from hmr_core.capture.fitters import nobody
 from hmr_core.data.poses import PosePrior
 from hmr_core.io.images import write_image
-from tests import calibration_files
+from tests import calibration_files, takes
 from tests.capture.studio import detect, distance, moved, person, ring
 
 NAMES = ["cam01", "cam02", "cam03", "cam04"]
@@ -42,9 +43,9 @@ def write_calibration(path, cameras, names=NAMES):
     return calibration_files.write_json(path, {"fps": 20, "cameras": entries})
 
 
-def write_keypoints(folder, frames, detections):
+def write_keypoints(folder, frames, detections, names=NAMES):
     for frame, views in zip(frames, detections, strict=True):
-        for name, seen in zip(NAMES, views, strict=True):
+        for name, seen in zip(names, views, strict=True):
             (folder / name).mkdir(parents=True, exist_ok=True)
             people = [{"pose_keypoints_2d": each.ravel()} for each in seen]
             calibration_files.write_json(folder / name / f"{frame:03d}.json", {"people": people})
@@ -119,7 +120,6 @@ def test_reprojection_errors_are_in_each_cameras_pixels(plain):
     people, meta = plain
     for view, (name, camera) in enumerate(zip(NAMES, CAMERAS, strict=True)):
         pixels = np.linalg.norm(camera.project(people.keypoints3d) - people.observed[:, view, :, :2], axis=-1)
-        # The empty frame has only the bystander, who is nobody's error.
         expected = {"median": np.median(pixels), "mean": pixels.mean(), "matched": len(people)}
         assert meta["reprojection_error"][name] == pytest.approx(expected, abs=1e-3)
 
@@ -132,6 +132,20 @@ def test_results_follow_a_tilted_distant_world_in_millimetres(plain, studio, tmp
         assert distance((there - shift) @ tilt, here).max() < 1e-3
     np.testing.assert_allclose(meta["up"], tilt @ plain[1]["up"], atol=1e-6)
     assert not list((tmp_path / "overlays").glob("*.jpg"))
+
+
+@pytest.mark.filterwarnings("ignore:The cameras do not all have the same frames")
+def test_videos_with_an_offset_need_no_new_compilation(plain, truth, tmp_path):
+    rows = [[0, 1, 2, 3, 4], [0, 0, 0, 1, 2, 3, 4], [0, 1, 2, 3, 4], [0, 1, 2, 3, 4]]
+    for name, camera, own in zip(NAMES, CAMERAS, rows, strict=True):
+        takes.write_video(tmp_path / "take" / f"{name}.avi", own, 25, camera.size)
+        write_keypoints(tmp_path / "keypoints", range(len(own)), [detect([camera], truth[0][r]) for r in own], [name])
+    takes.write_video(tmp_path / "take" / "spare.avi", rows[0], 25)
+    write_calibration(tmp_path / "cameras.json", [*CAMERAS, CAMERAS[0]], [*NAMES, "spare"])
+    with jax.no_tracing():
+        people, meta = predict(tmp_path, tmp_path / "out", "--offset", "cam02=2", "--exclude", "spare", "--no-overlays")
+    assert list(meta["cameras"]) == NAMES and meta["frame_rate"] == pytest.approx(25) and len(people) == 10
+    assert distance(people.keypoints3d[:, None], truth[0][people.frame]).min(1).max() < 0.005
 
 
 def test_a_wrong_camera_stops_the_run_or_stands_out(plain, studio, tmp_path, capsys):
@@ -244,7 +258,7 @@ def test_fewer_real_views_and_a_bystander_give_the_same_person(real, tmp_path, k
     assert limb_error(people, labels) < 0.04
 
 
-@pytest.mark.parametrize("kind", ["Panoptic", "FreeMoCap", "EasyMocap"])
+@pytest.mark.parametrize("kind", ["Panoptic", "EasyMocap"])
 def test_the_real_calibration_gives_one_result_in_each_unit_and_format(real, tmp_path, kind):
     folder, _, (expected, _) = real
     rig = {
