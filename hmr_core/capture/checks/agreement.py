@@ -19,6 +19,7 @@ UNRELATED = 0.5
 """The error that stands for any worse one."""
 # A view is judged by its better frames, since in others its detector may have failed or found only a bystander.
 _BETTER_FRAMES = 0.3
+_CROSSING = 0.5  # the sine of an angle that is ample for triangulating
 _PEOPLE, _RESECTIONS = 4, 6
 
 
@@ -83,7 +84,9 @@ class Reference:
         points, ranges = meet(origins, rays)
         sizes = anatomy.quantile(ranges) * np.stack([first.spans[frames, a], second.spans[frames, b]])
         scales = anatomy.body_scale(points)
-        errors = np.hypot(gaps[frames, a, b].min(-1), _oddness(points, sizes))
+        # Rays that barely cross give misshapen bodies even on a sound rig.
+        crossing = (anatomy.quantile(anatomy.length(np.cross(*rays))) / _CROSSING).clip(max=1) ** 2
+        errors = np.hypot(gaps[frames, a, b].min(-1), crossing * _oddness(points, sizes))
         errors = np.where((scales > 0) & np.isfinite(errors), errors, np.inf)
         error = _over_frames(errors.min(1)[first.shown & second.shown])
         kept = errors < 3 * error + 0.01

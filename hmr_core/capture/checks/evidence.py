@@ -59,7 +59,7 @@ class Footage:
     @property
     def shown(self) -> np.ndarray:
         """Which frames show anyone."""
-        return (self.spans > 0).any(1)
+        return np.any(self.spans > 0, axis=1)
 
     def at(self, rows: Int[np.ndarray, " rows"]) -> Footage:
         """Picks frames; row -1 is an empty one."""

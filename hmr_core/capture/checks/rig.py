@@ -62,7 +62,7 @@ def check_rig(
     if len(views) < 2 or np.sum([view.shown for view in views.values()], 0).max() < 2:
         return Diagnosis((*findings, *hunches), unchecked=(_NEED_DETECTIONS,))
 
-    seen, settled = Verdict(frames, views, unit, trusted, offsets or {}).diagnosis()
+    seen, settled = Verdict(frames, views, unit, trusted, offsets).diagnosis()
     # What detections show outweighs what the layout suggests.
     hunches = [hunch for hunch in hunches if not set(hunch.cameras) <= settled]
     if any(hunch.is_error and hunch.kind != "unit" for hunch in hunches):

@@ -57,6 +57,10 @@ class Explanation:
         return [name for name, error in self.errors.items() if error > self.tolerance]
 
     @property
+    def agreeing(self) -> set[str]:
+        return {name for name, error in self.errors.items() if error >= 0} - set(self.strays)
+
+    @property
     def scale(self) -> float:
         """The length of a body metre."""
         return float(anatomy.quantile(self.reference.scales.ravel()))
@@ -137,7 +141,7 @@ class Search:
         if self._fixed:
             return
         names = list(self.views)
-        trials = [dict.fromkeys(names, fix) for fix in shared_hypotheses(self.views[names[0]].camera)]
+        trials: list[Fixes] = [dict.fromkeys(names, fix) for fix in shared_hypotheses(self.views[names[0]].camera)]
         trials += [self._reassigned(dict(zip(names, np.roll(names, by).tolist(), strict=True))) for by in (1, -1)]
         seeds = self._seeds[:: max(len(self._seeds) // 3, 1)][:3]
         for fixes in trials:

@@ -14,19 +14,26 @@ from hmr_core.capture.checks.evidence import FEWEST_JOINTS, JOINTS, Footage, par
 FEWEST_FRAMES = 8
 _ANCHORS, _SCOUTS, _NEAR, _FARTHEST = 40, 10, (1, 2, 4, 8), 150
 _FINEST, _MATCHED, _WORST = 0.005, 0.06, 0.3  # body metres
-_CLEAR_GAIN, _CLEAR_SIGMAS, _GREATEST_GAIN = np.log(1.28), 4.0, 1.5
+_CLEAR_GAIN, _CLEAR_SIGMAS, _GREATEST_GAIN = np.log(1.2), 4.0, 1.5
+_SLIGHT = 2  # source frames
 _MOTION_ROWS, _BRISK = 4, 0.1
 
 
 @dataclasses.dataclass(frozen=True)
 class Lag:
-    """A camera's frame f + `frames` shows what the others' frame f does; allowing for it divides errors by `ratio`."""
+    """A camera's frame f + `frames` shows what the others' frame f does.
+
+    Attributes:
+        ratio: What allowing for it divides the errors by.
+        slight: Whether it is as small as lags between cameras that share no trigger.
+    """
 
     frames: int
     ratio: float
+    slight: bool
 
 
-def frame_step(frames: Int[np.ndarray, " frames"]) -> int:
+def _frame_step(frames: Int[np.ndarray, " frames"]) -> int:
     """Returns the usual difference between neighbouring frame numbers."""
     return collections.Counter(np.diff(frames).tolist()).most_common(1)[0][0]
 
@@ -35,7 +42,7 @@ class _Pair:
     """Two views, and how much better they agree when the second is read some frames later."""
 
     def __init__(self, frames: np.ndarray, first: Footage, second: Footage) -> None:
-        self.frames, self.step = frames, frame_step(frames)
+        self.frames, self.step = frames, _frame_step(frames)
         self.anchors = spread(np.flatnonzero(first.shown), _ANCHORS)
         self.weights = _motion(first, self.anchors).clip(max=_BRISK) ** 1.5
         # An empty last frame stands for those that the sample lacks.
@@ -66,26 +73,24 @@ class _Pair:
     def _measure(self, lag: int) -> tuple[float, float]:
         later = rows_of(self.frames, self.frames[self.anchors] + lag)
         shifted, matches = self._errors(self.anchors, later)
+        better = np.where(np.isfinite(self.unshifted + shifted), np.minimum(self.unshifted, shifted), np.nan)
+        # People who match either way far worse than most are strangers, or the detector's failures.
+        limit = min(np.log(_MATCHED), anatomy.quantile(np.fmin.reduce(better, 1)) + np.log(2.0))
+        telling = better < limit
+        if telling.any(1).sum() < max(FEWEST_FRAMES - 2, 0.3 * len(later)):
+            return 0.0, 0.0
         # Both people of a match must be worse off without the lag, or it only skips frames where a detector failed.
         theirs = np.take_along_axis(self._errors(later, later, backwards=True)[0], matches, 1)
-        outcomes = []
-        for unshifted in (self.unshifted, theirs):
-            better = np.where(np.isfinite(unshifted + shifted), np.minimum(unshifted, shifted), np.nan)
-            # People who match either way far worse than most are strangers, or the detector's failures.
-            telling = better < min(np.log(_MATCHED), anatomy.quantile(np.fmin.reduce(better, 1)) + np.log(2.0))
-            if telling.any(1).sum() < max(FEWEST_FRAMES - 2, 0.3 * len(later)):
-                return 0.0, 0.0
-            gains = (unshifted[telling] - shifted[telling]).clip(-_GREATEST_GAIN, _GREATEST_GAIN)
-            weights = self.weights[telling] / self.weights[telling].sum()
-            mean = weights @ gains
-            deviation = np.sqrt((weights @ (gains - mean) ** 2 + 0.01) * (weights @ weights))
-            outcomes.append((float(mean), float(mean / deviation)))
-        return min(outcomes)
+        theirs = np.where((shifted < limit) & np.isfinite(theirs), theirs, self.unshifted)
+        return min(
+            _robust_mean(unshifted[telling] - shifted[telling], self.weights[telling])
+            for unshifted in (self.unshifted, theirs)
+        )
 
     def best_lag(self) -> int:
         near = [sign * count * self.step for count in _NEAR for sign in (1, -1)]
         agreeing = np.median(self.unshifted.min(1)) < np.log(_MATCHED / 3)
-        if agreeing and max(self.gain(lag)[0] for lag in near) < _CLEAR_GAIN / 3:
+        if agreeing and max(self.gain(lag)[0] for lag in near) < _CLEAR_GAIN / 2:
             return 0
         best = max([0, *near, *self._scouted()], key=self.gain)
         while (better := max((best, best - self.step, best + self.step), key=self.gain)) != best:
@@ -106,6 +111,15 @@ class _Pair:
         prior = 0.1 * weights.sum((1, 2)).max() + 1e-12
         scores = (weights * (errors.clip(max=np.log(2 * _MATCHED)) - np.log(2 * _MATCHED))).sum((1, 2))
         return lags[np.argsort(scores / (weights.sum((1, 2)) + prior))[:4]].tolist()
+
+
+def _robust_mean(gains: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
+    """Returns the mean, and its distance from 0 in standard errors. The extremes are people missed in one frame."""
+    weights = weights / weights.sum()
+    extremes = np.quantile(gains, [0.15, 0.85], weights=weights, method="inverted_cdf")
+    gains = gains.clip(*extremes).clip(-_GREATEST_GAIN, _GREATEST_GAIN)
+    mean = weights @ gains
+    return float(mean), float(mean / np.sqrt((weights @ (gains - mean) ** 2 + 0.02) * (weights @ weights)))
 
 
 def _log_mean(errors: np.ndarray) -> np.ndarray:
@@ -131,7 +145,7 @@ def find_lags(frames: Int[np.ndarray, " frames"], views: Mapping[str, Footage]) 
         return {}
     pairs = {(a, b): _Pair(frames, views[a], views[b]) for a, b in partners(list(views), 2)}
     best = {names: pair.best_lag() for names, pair in pairs.items()}
-    offsets, step = dict.fromkeys(views, 0), frame_step(frames)
+    offsets, step = dict.fromkeys(views, 0), _frame_step(frames)
 
     def gains(name: str, offset: int) -> dict[tuple[str, str], tuple[float, float]]:
         moved = offsets | {name: offset}
@@ -155,6 +169,8 @@ def find_lags(frames: Int[np.ndarray, " frames"], views: Mapping[str, Footage]) 
         changed = [gain for (a, b), gain in gains(name, offset).items() if offsets[a] != offsets[b] and gain[0]]
         if offset != usual and changed:
             gain, sigmas = np.mean(changed, 0)
-            if gain > _CLEAR_GAIN and sigmas * np.sqrt(len(changed)) > _CLEAR_SIGMAS:
-                lags[name] = Lag(offset - usual, float(np.exp(gain)))
+            lag = offset - usual
+            slight = abs(lag) <= max(_SLIGHT, step)
+            if gain > _CLEAR_GAIN * (1 + slight) and sigmas * np.sqrt(len(changed)) > _CLEAR_SIGMAS:
+                lags[name] = Lag(lag, float(np.exp(gain)), slight)
     return lags

@@ -15,13 +15,14 @@ from hmr_core.capture.checks.findings import Diagnosis, Finding, listed
 from hmr_core.capture.checks.hypotheses import outside_share
 from hmr_core.capture.checks.layout import check_crossing
 from hmr_core.capture.checks.search import Search
-from hmr_core.capture.checks.timing import FEWEST_FRAMES, Lag, find_lags, frame_step
+from hmr_core.capture.checks.timing import FEWEST_FRAMES, Lag, find_lags
 
-_INSTANTS, _ADULT = 24, 1.7
+_INSTANTS, _FEWEST_INSTANTS, _ADULT = 24, 5, 1.7
 # Errors in body metres that earn a warning, and an error.
 _PAIR_LIMITS, _VIEW_LIMITS = (0.06, 0.1), (0.11, 0.16)
 _TIMES_THE_PAIR = (5.0, 6.5)
 _IDENTICAL, _CLEAN = 0.005, 0.05
+_LAG_SLACK = 1.0  # of an explanation's cost, which is far less sensitive to a lag than `find_lags` is
 # Sizes against an adult's: a toddler is 0.45, and nobody is 1.6.
 _USUAL_SIZES, _POSSIBLE_SIZES, _UNTRUSTED_SIZES = (0.42, 1.35), (0.28, 1.6), (0.15, 5.0)
 
@@ -35,11 +36,13 @@ class Verdict:
         views: Mapping[str, Footage],
         unit: str,
         trusted: bool,
-        offsets: Mapping[str, int],
+        offsets: Mapping[str, int] | None,
     ) -> None:
         self._frames, self._views, self._unit, self._trusted, self._offsets = frames, views, unit, trusted, offsets
         self._names = tuple(views)
         self._rows = spread(np.flatnonzero(np.sum([view.shown for view in views.values()], 0) > 1), _INSTANTS)
+        # In a few frames, a view that disagrees may only have missed the subject and found a bystander.
+        self._ample = trusted and len(self._rows) >= _FEWEST_INSTANTS
         self._twins = _twins({name: view.at(self._rows) for name, view in views.items()})
         self._copied = {name for twins in self._twins for name in twins}
         self._as_given = self._search = self._searching({})
@@ -64,8 +67,11 @@ class Verdict:
             ):
                 search = self._searching(lags)
                 found = search.best()
-                lags = {name: lag for name, lag in lags.items() if name not in found.strays}
-                if lags and found.fixes == fixes and (fixes == first.fixes or found.cost < self._found.cost):
+                lags = {name: lag for name, lag in lags.items() if name in found.agreeing}
+                # Two views of people who walk along their baseline can match at any lag, which a third view refutes.
+                harmless = first.agreeing <= found.agreeing
+                better = found.cost < self._found.cost + _LAG_SLACK * (fixes == first.fixes)
+                if lags and harmless and better and found.fixes == fixes:
                     self._search, self._found, self._lags = search, found, lags
 
     def diagnosis(self) -> tuple[Diagnosis, set[str]]:
@@ -74,7 +80,9 @@ class Verdict:
         findings = [*self._duplicates(), *self._corrections(), *self._late()]
         strays = self._strays()
         settled = set(self._names) - {name for finding in strays for name in finding.cameras}
-        settled -= {name for name, error in found.errors.items() if np.isnan(error)}
+        if apart := [name for name, error in found.errors.items() if np.isnan(error)]:
+            settled -= set(apart)
+            unchecked.append(f"{listed(apart)}, which saw nobody at the same instants as {listed(found.pair)}")
         if set(found.pair) <= settled - self._copied and not (len(self._names) == 2 and found.fixes):
             findings += self._size() + self._crossing()
         else:
@@ -123,16 +131,16 @@ class Verdict:
     def _late(self) -> list[Finding]:
         findings = []
         for name, lag in self._lags.items():
+            offset = (self._offsets or {}).get(name, 0) + lag.frames
             others = [other for other in self._names if other != name]
             names, against = (self._names, others[0]) if len(others) == 1 else ((name,), "the other cameras")
             message = (
                 f"{name} is not synchronised with {against}: it shows each instant {abs(lag.frames)} source frames "
                 f"{'later' if lag.frames > 0 else 'earlier'}, and allowing for this lag divides the views' "
-                f"disagreement by {lag.ratio:.1f}. Give --offset {name}={self._offsets.get(name, 0) + lag.frames}."
-            )
-            # Cameras that are started by hand are up to a frame apart whatever their offsets.
-            slight = abs(lag.frames) <= max(2, frame_step(self._frames)) and lag.ratio < 2
-            findings.append(Finding(names, "lag", message, not slight and (self._trusted or lag.ratio > 1.5)))
+                f"disagreement by {lag.ratio:.1f}. Give --offset {name}={offset}"
+            ) + (" (added to any offset that it already has)." if self._offsets is None else ".")
+            serious = lag.ratio > (2.0 if lag.slight else 1.0 if self._trusted else 1.5)
+            findings.append(Finding(names, "lag", message, is_error=serious))
         return findings
 
     def _strays(self) -> list[Finding]:
@@ -158,11 +166,12 @@ class Verdict:
             f"{listed(self._names)} disagree on where people are by {_share(error)}, and no known mistake explains it. "
             f"Check that {blame} the calibration is the one for these cameras as they stood."
         ) + (f" Many keypoints of {listed(outside)} lie outside the image." if outside else "")
-        return Finding(self._names, "disagreement", message, is_error=gross and self._trusted)
+        return Finding(self._names, "disagreement", message, is_error=gross and self._ample)
 
     def _stray(self, name: str, gross: bool) -> Finding | None:
         found, view = self._found, self._corrected(name)
-        sighting, names, kind = found.reference.sighting(view), (name,), "moved"
+        sighting, kind = found.reference.sighting(view), "moved"
+        names: tuple[str, ...] = (name,)
         if sighting.in_view < 0.5 and found.reference.error_if_moved(view) > found.tolerance:
             partners = (self._corrected(other) for other in self._names if other != name)
             if any(Reference.of(view, partner).error < _PAIR_LIMITS[0] for partner in partners):
@@ -179,7 +188,7 @@ class Verdict:
             causes = causes if self._trusted else "Either the detector fails in this view or its calibration is wrong"
             problem = f"it disagrees with the other cameras by {_share(sighting.error)}. {causes}. Calibrate it again"
         message = f"{listed(names, 'or')}: {problem}, or leave it out with --exclude {name}."
-        return Finding(names, kind, message, is_error=bool(gross and self._trusted))
+        return Finding(names, kind, message, is_error=bool(gross and self._ample))
 
     def _equally_suspect(self, name: str) -> tuple[str, ...]:
         """Of three cameras, more than one pair may agree by itself, which leaves the blame open."""
