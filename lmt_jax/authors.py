@@ -57,7 +57,7 @@ def import_checkpoint(path: str | os.PathLike[str]) -> tuple[NetworkConfig, dict
     # A backbone's own file has no "backbone." before its names.
     prefix = "backbone." if modules is _BACKBONE else ""
     for name in ("final_layer.weight", "final_layer.bias"):
-        if np.ndim(tensors.get(name)):  # It was also trained on MPII, whose rows LT drops.
+        if np.ndim(tensors.get(name, 0)):  # It was also trained on MPII, whose rows LT drops.
             tensors[name] = tensors[name][: len(LT_JOINTS)]
 
     shapes = jax.eval_shape(Network(config).init, jax.random.key(0), np.zeros((1, 1, 32, 32, 3), np.uint8))

@@ -110,7 +110,7 @@ class _Sightings(NamedTuple):
 def _aggregate_forward(maps: Array, sightings: _Sightings) -> tuple[Array, tuple[Any, ...]]:
     """A running softmax along the leading axis, so that memory does not grow with the views."""
 
-    def add_view(sums: tuple[Array, ...], view: tuple[Array, _Sightings]) -> tuple[tuple[Array, ...], None]:
+    def add_view(sums: Any, view: tuple[Array, _Sightings]) -> tuple[Any, None]:
         (old_peak, total, weighted), (maps, sightings) = sums, view
         samples = sightings.sample(maps)
         logits = samples + sightings.bias[..., None]

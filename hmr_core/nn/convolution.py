@@ -1,6 +1,7 @@
 """Convolutions, and the one place that picks their form for each back end.
 
-XLA's own convolutions serve GPUs and TPUs. On the CPU their gradients are slow, so there they become matrix products.
+XLA's own convolutions serve GPUs and TPUs. On the CPU their gradients are slow, and in 3D so are they, so there they
+become matrix products.
 """
 
 import functools

@@ -49,7 +49,7 @@ convolve_volume.defvjp(lambda x, weights: (convolve_volume(x, weights), (x, weig
 
 
 class _Tiling:
-    """Where the tiles of a batch lie among its padded cells, and how they are grouped into chunks."""
+    """Where the tiles of a batch lie among its padded cells. `corners` has a row of first cells for each chunk."""
 
     def __init__(self, shape: tuple[int, ...], kernel_shape: tuple[int, ...]) -> None:
         (batch, *sides, _), (size, *_, inputs, outputs) = shape, kernel_shape
@@ -70,7 +70,8 @@ class _Tiling:
         # the padding into the gather, which is then ten times slower.
         most = min(max(_CHUNK_NUMBERS // (points * max(inputs, outputs)), min(inputs, outputs)), max(total // 2, 1))
         chunk = max(count for count in range(1, most + 1) if total % count == 0)
-        self.corners = np.ravel_multi_index(tuple(corners), (batch, *self._padded_sides)).reshape(-1, chunk)
+        cells = np.ravel_multi_index(tuple(corners), (batch, *self._padded_sides))
+        self.corners = jnp.asarray(cells.reshape(-1, chunk))
 
     def padded(self, x: Array) -> Float[Array, "cells channels"]:
         sides = zip(self._padded_sides, self._shape[1:], strict=True)
@@ -87,7 +88,7 @@ class _Tiling:
         """Puts the tiles together again."""
         _, cells, chunk, channels = chunks.shape
         number, *position = jnp.indices(self._shape, sparse=True)
-        cell = 0
+        cell = jnp.zeros_like(number)
         for index, count in zip(position, self._counts, strict=True):
             number = number * count + lax.div(index, self.scheme.tile)
             cell = cell * self.scheme.tile + lax.rem(index, self.scheme.tile)

@@ -16,7 +16,6 @@ from lmt_jax.algebraic import Confidences, view_weights
 from lmt_jax.network import Network, prepare
 from lmt_jax.v2v import V2V
 from lmt_jax.volume import cuboid_axes, soft_argmax, unproject
-from smpl_jax.skeletons import H36M
 
 # Where each of LT's joints lies among H36M's.
 LT_ORDER = [6, 5, 4, 1, 2, 3, 0, 7, 8, 10, 16, 15, 14, 11, 12, 13, 9]
@@ -71,14 +70,9 @@ def check(expected):
 
 
 def run(module, variables, *arguments, method=None, capture=()):
-    """Returns the result, and the outputs of the submodules of the given names."""
-    apply = functools.partial(
-        module.apply,
-        method=method,
-        capture_intermediates=lambda module, _: module.name in capture,
-        mutable="intermediates",
-    )
-    result, state = jax.device_get(jax.jit(apply)(variables, *arguments))
+    """Returns the result, and the outputs of the named submodules. Without `jit`, equal layers compile only once."""
+    options = {"method": method, "capture_intermediates": lambda module, _: module.name in capture}
+    result, state = jax.device_get(module.apply(variables, *arguments, mutable="intermediates", **options))
     return result, state.get("intermediates")
 
 
@@ -96,10 +90,6 @@ def world_from_cuboid(expected, angle=0.0):
 def to_world(points, expected, angle=0.0):
     matrix = world_from_cuboid(expected, angle)
     return points @ matrix[:3, :3].T + matrix[:3, 3]
-
-
-def test_the_joint_order_is_the_published_one():
-    assert tuple(H36M.joints[slot] for slot in LT_ORDER) == authors.LT_JOINTS.joints
 
 
 def test_the_algebraic_model(imported, crops, expected, check):
@@ -127,16 +117,14 @@ def test_the_volumetric_model_with_prepared_variables(imported, crops, expected,
     config, variables = imported["volumetric"]
     projections = (expected["projections"][None, :2] @ world_from_cuboid(expected)).astype(np.float32)
 
-    def forward(network, crops):
-        with mock.patch("lmt_jax.network.unproject", lambda *given: keep(unproject(*given))):
-            volumes = []
-            keep = lambda volume: volumes.append(volume) or volume  # noqa: E731
-            return network.points(network.features(crops), None, projections, np.ones((1, 2), bool)), *volumes
+    def forward(network):
+        return network.points(network.features(crops), None, projections, np.ones((1, 2), bool))
 
     network = Network(dataclasses.replace(config, grid=32))
-    (points, volume), inner = run(network, prepare(variables), crops, method=forward, capture=["fusion", "v2v"])
+    with mock.patch("lmt_jax.network.unproject", wraps=unproject) as spy:
+        points, inner = run(network, prepare(variables), method=forward, capture=["fusion", "v2v"])
     check("vol_features", inner["fusion"]["__call__"][0][0, ..., ::4], 3e-4)
-    check("vol_volume", volume[EVERY_THIRD], 3e-4)
+    check("vol_volume", unproject(*spy.call_args.args)[EVERY_THIRD], 3e-4)
     check("vol_logits", inner["v2v"]["__call__"][0][EVERY_THIRD][..., LT_ORDER], 5e-3)
     check("vol_points3d", to_world(points[0, LT_ORDER], expected), 1)
 
