@@ -162,7 +162,7 @@ def _by_network(
         )
     if network.indices is None:
         return ((frame, with_meshes(network.body, people)) for frame, people in performance.remaining())
-    return performance.bodies(PointFitter(network.body, network.indices))
+    return performance.bodies(PointFitter(network.body, network.indices, network.solver))
 
 
 def _exhaust(items: Iterable[object]) -> None:

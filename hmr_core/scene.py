@@ -204,6 +204,13 @@ class People:
     def __len__(self) -> int:
         return len(self.score)
 
+    @property
+    def pixels(self) -> Float[np.ndarray, "people 17 2"]:
+        """`keypoints2d`, for code that needs people from one camera."""
+        if self.keypoints2d is None:
+            raise InputError("These people are in a rig's world, and have no keypoints2d. Use a single-view method.")
+        return self.keypoints2d
+
     def columns(self) -> dict[str, np.ndarray]:
         """Returns the fields that are present, by name."""
         return {name: value for name, value in vars(self).items() if value is not None}

@@ -69,10 +69,10 @@ def _hints(boxes: Any, names: list[str], views: list[View]) -> tuple[Hint, ...]:
             "boxes must hold a (left, top, right, bottom) or None for each camera, for each person."
         ) from None
     for person in array:
-        given = np.isfinite(person).all(1)
-        if given.sum() < 2:
+        given = [(view, box) for view, box in zip(views, person, strict=True) if np.isfinite(box).all()]
+        if len(given) < 2:
             raise InputError("boxes must show each person in at least two views that have an image.")
-        for view, box in ((view, box) for view, box, shown in zip(views, person, given, strict=True) if shown):
+        for view, box in given:
             frame = frame_box(view.size)
             if (np.minimum(box[2:], frame[2:]) - np.maximum(box[:2], frame[:2])).min() < 2:
                 raise InputError(

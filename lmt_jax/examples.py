@@ -1,6 +1,6 @@
 """From a scene to the arrays that one slot of a batch holds."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, UInt8
@@ -19,6 +19,9 @@ from smpl_jax.skeletons import H36M
 PELVIS = H36M.index("pelvis")
 _MIRROR = H36M.mirror
 
+Data = Any
+"""A NumPy array in the loader, and a JAX one in the step."""
+
 
 class Example(NamedTuple):
     """One person. 3D fields are in the cuboid's frame, and absent views repeat present ones.
@@ -30,18 +33,18 @@ class Example(NamedTuple):
         withheld: Whether the network must do without visibility.
     """
 
-    crops: UInt8[np.ndarray, "views side side 3"]
-    present: Bool[np.ndarray, " views"]
-    pixels: Float[np.ndarray, "views 17 2"]
-    has_pixels: Bool[np.ndarray, "views 17"]
-    projections: Float[np.ndarray, "views 3 4"]
-    eyes: Float[np.ndarray, "views 3"]
-    joints: Float[np.ndarray, "17 3"]
-    has_joints: Bool[np.ndarray, " 17"]
-    vertices: Float[np.ndarray, "vertices 3"]
-    has_vertices: Bool[np.ndarray, ""]
-    meshes: Float[np.ndarray, "views vertices 3"] | None
-    withheld: Bool[np.ndarray, ""]
+    crops: UInt8[Data, "views side side 3"]
+    present: Bool[Data, " views"]
+    pixels: Float[Data, "views 17 2"]
+    has_pixels: Bool[Data, "views 17"]
+    projections: Float[Data, "views 3 4"]
+    eyes: Float[Data, "views 3"]
+    joints: Float[Data, "17 3"]
+    has_joints: Bool[Data, " 17"]
+    vertices: Float[Data, "vertices 3"]
+    has_vertices: Bool[Data, ""]
+    meshes: Float[Data, "views vertices 3"] | None
+    withheld: Bool[Data, ""]
 
 
 class ExampleBuilder:

@@ -38,7 +38,7 @@ def algebraic_joints(sighted: Sighted, batch: Example) -> Float[Array, "batch 17
     weights = view_weights(sighted.confidences, batch.present)
     weights = jnp.where(on_rig, weights, jax.lax.stop_gradient(weights))
     pixels = jnp.where(on_rig[..., None], sighted.pixels, jax.lax.stop_gradient(sighted.pixels))
-    return jnp.where(on_rig, triangulate(jnp.asarray(batch.projections), pixels, weights), 0)
+    return jnp.where(on_rig, triangulate(batch.projections, pixels, weights), 0)
 
 
 def triangulation_loss(joints: Float[Array, "batch 17 3"], batch: Example) -> Array:
@@ -51,7 +51,7 @@ def triangulation_loss(joints: Float[Array, "batch 17 3"], batch: Example) -> Ar
 def _gaussians(config: NetworkConfig, sighted: Sighted, batch: Example) -> Float[Array, "batch views _ _ 17"]:
     height, width = sighted.heatmaps.shape[2:4]
     sigma = max(_SIGMA_SHARE * width, _MIN_SIGMA)
-    centres = heatmap_position(config, jnp.asarray(batch.pixels))[:, :, None]
+    centres = heatmap_position(config, batch.pixels)[:, :, None]
     across, down = (
         jnp.exp(-0.5 * jnp.square((np.arange(side, dtype=np.float32)[:, None] - centres[..., axis]) / sigma))
         for axis, side in enumerate((width, height))
@@ -59,6 +59,6 @@ def _gaussians(config: NetworkConfig, sighted: Sighted, batch: Example) -> Float
     return down[:, :, :, None] * across[:, :, None]
 
 
-def _masked_mean(values: Array, mask: Array | np.ndarray) -> Array:
+def _masked_mean(values: Array, mask: Array) -> Array:
     mask = jnp.broadcast_to(mask, values.shape)
     return jnp.where(mask, values, 0).sum() / jnp.maximum(mask.sum(), 1)

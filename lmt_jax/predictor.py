@@ -36,6 +36,7 @@ class Lmt:
 
     Attributes:
         indices: The sub-vertices that `People.points` stand for; None if they are Human3.6M's joints.
+        solver: What fits the body to them.
     """
 
     def __init__(
@@ -48,6 +49,7 @@ class Lmt:
         self._stages = Stages(config.model, weights.variables, body)
         self.indices = self._stages.indices
         self._fit = SurfaceFitter(config.fit, body, self.indices)
+        self.solver = self._fit.solver
 
     def __call__(
         self,
@@ -85,7 +87,7 @@ class Lmt:
         raise InputError("LMT needs calibrated views, and assumes no camera. Give --calibration FILE.")
 
     def describe(self) -> dict[str, Any]:
-        single_view = self._single_view and self._single_view.describe()
+        single_view = self._single_view.describe() if self._single_view else None
         return {
             "method": "LMT",
             "weights": self._name,
@@ -103,6 +105,7 @@ class Lmt:
         targets = self._find(scene, seen) if scene.hints is None else [(hint, None, None) for hint in scene.hints]
         rows = [self._recover(scene, seen, *target) for target in targets]
         points = len(H36M) if self.indices is None else len(self.indices)
+        shapes: dict[str, tuple[int, ...]]
         shapes = {"betas": (self.body.num_betas,), "global_orient": (3,), "body_pose": (69,), "transl": (3,)}
         shapes |= {"keypoints3d": (17, 3), "vertices": (self.body.num_vertices, 3), "points": (points, 3)}
         shapes |= {"observed": (len(scene.views), 17, 3), "score": (), "residual": ()}
@@ -142,7 +145,7 @@ class Lmt:
             if seen is not None and model.network.visibility:
                 placed = zip(crops.views, np.linalg.norm(cuboid.eyes(crops.cameras), axis=1), strict=True)
                 meshes = np.stack([single_view_mesh(seen[v], hint.boxes[v], far, self.body) for v, far in placed])
-            points = stages.points(crops, cuboid, found and found.features, meshes)
+            points = stages.points(crops, cuboid, found.features if found else None, meshes)
         else:
             assert found
             points = cuboid.from_world(found.joints).astype(np.float32)
@@ -183,10 +186,9 @@ def _in_memory(scene: Scene) -> Scene:
 
 
 def _detections(people: People) -> Float[np.ndarray, "people 17 3"]:
-    assert people.keypoints2d is not None
     # A method has already dropped whomever it doubts, and its scores need not be on a keypoint detector's scale.
     confidence = np.broadcast_to(0.5 + people.score[:, None, None] / 2, (len(people), len(COCO), 1))
-    return np.concatenate([people.keypoints2d, confidence], -1)
+    return np.concatenate([people.pixels, confidence], -1)
 
 
 def _as_coco(observed: Float[np.ndarray, "views 17 3"]) -> Float[np.ndarray, "views 17 3"]:

@@ -1,19 +1,15 @@
 """From the points that a network predicts to a body in the world."""
 
 import dataclasses
-from collections.abc import Mapping
-from typing import Any
 
-import jax
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
+from hmr_core.geometry.placing import placed
 from lmt_jax.config import FitConfig
 from lmt_jax.framing import Cuboid
-from smpl_jax import BodyModel, frames
+from smpl_jax import BodyModel
 from smpl_jax.fitting import Adam, LevenbergMarquardt, VPoser, fit_joints, fit_vertices
-
-_REGULARISERS = ("latent_weight", "shape_weight", "wrist_weight", "angle_weight")
 
 
 class SurfaceFitter:
@@ -21,25 +17,19 @@ class SurfaceFitter:
 
     def __init__(self, config: FitConfig, body: BodyModel, indices: np.ndarray | None) -> None:
         self._body, self._indices = body, indices
-        self._solver: Adam | LevenbergMarquardt = LevenbergMarquardt()
+        self.solver: Adam | LevenbergMarquardt = LevenbergMarquardt()
         if config.solver == "adam":
-            self._solver = Adam(VPoser.load(config.vposer) if config.vposer else VPoser.shipped())
+            self.solver = Adam(VPoser.load(config.vposer) if config.vposer else VPoser.shipped())
             if not config.regularised:
-                self._solver = dataclasses.replace(self._solver, **dict.fromkeys(_REGULARISERS, 0.0))
+                self.solver = dataclasses.replace(
+                    self.solver, latent_weight=0.0, shape_weight=0.0, wrist_weight=0.0, angle_weight=0.0
+                )
 
     def __call__(self, points: Float[np.ndarray, "points 3"], cuboid: Cuboid) -> dict[str, np.ndarray]:
         """Returns the fields of a row of `People` for points in a cuboid's frame. Positions are float64."""
         if self._indices is None:
-            fit = fit_joints(self._body, points, skeleton="h36m", robust=False, solver=self._solver)
+            fit = fit_joints(self._body, points, skeleton="h36m", robust=False, solver=self.solver)
         else:
-            fit = fit_vertices(self._body, points, indices=self._indices, solver=self._solver)
-        row = jax.device_get(_turned(self._body, fit.params, cuboid.rotation.astype(np.float32)))
-        moved = {name: row[name] + cuboid.centre for name in ("transl", "vertices", "keypoints3d")}
-        return row | moved | {"residual": np.asarray(fit.residual), "points": cuboid.to_world(points)}
-
-
-@jax.jit
-def _turned(body: BodyModel, params: Mapping[str, Any], rotation: Array) -> dict[str, Any]:
-    turned: dict[str, Any] = frames.transformed(body, dict(params), rotation, np.zeros(3, np.float32))
-    posed = body(**turned)
-    return turned | {"vertices": posed.vertices, "keypoints3d": body.keypoints(posed, "coco")}
+            fit = fit_vertices(self._body, points, indices=self._indices, solver=self.solver)
+        row = placed(self._body, fit.params, cuboid.rotation, cuboid.centre)
+        return row | {"residual": np.asarray(fit.residual), "points": cuboid.to_world(points)}

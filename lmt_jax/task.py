@@ -92,11 +92,11 @@ class LmtTask:
     def groups(self, params: Any) -> dict[str, Group]:
         config, frozen = self.config, self.config.model.network.backbone.resnet.frozen_modules
 
-        def group_of(path: tuple[str, ...]) -> str | None:
+        def group_of(path: tuple[str, ...]) -> str:
             if path[0] == "pelvis" and not config.loss.trains_pelvis:
-                return None
+                return "frozen"
             if "resnet" in path and path[path.index("resnet") + 1] in frozen:
-                return None
+                return "frozen"
             return "backbone" if config.backbone_rate and "backbone" in path else "network"
 
         optimisers = {"network": config.optimiser}
@@ -104,9 +104,10 @@ class LmtTask:
             optimisers["backbone"] = dataclasses.replace(
                 config.optimiser, name="adam", learning_rate=config.backbone_rate
             )
+        names = traverse_util.path_aware_map(lambda path, _: group_of(path), params)
         return {
             name: Group(
-                traverse_util.path_aware_map(lambda path, _, name=name: group_of(path) == name, params),
+                jax.tree.map(name.__eq__, names),
                 build_optimiser(optimiser, config.train.steps),
                 dataclasses.asdict(config.loss),
             )
@@ -157,7 +158,7 @@ def _terms(
     weights, shape, terms = config.loss, config.model.network, {}
     centred = shape.volumetric and config.sampling.pelvis == "algebraic"
     if weights.trains_pelvis or centred:
-        sighted = network.keypoints(jnp.asarray(batch.crops), train=weights.trains_pelvis)
+        sighted = network.keypoints(batch.crops, train=weights.trains_pelvis)
         if weights.heatmaps:
             terms["heatmaps"] = losses.heatmap_loss(shape, sighted, batch)
         if weights.heatmap_entropy:
@@ -171,7 +172,7 @@ def _terms(
     if not shape.volumetric:
         return terms
 
-    features = sighted.features if shape.shared_backbone else network.features(jnp.asarray(batch.crops), train=True)
+    features = sighted.features if shape.shared_backbone else network.features(batch.crops, train=True)
     true, labelled, seen = batch.joints, batch.has_joints, None
     if config.model.predicts == "vertices":
         indices = variables["constants"][SUB_VERTICES]["indices"]
@@ -180,9 +181,9 @@ def _terms(
             meshes = batch.meshes
             if meshes is None:
                 meshes = _first_pass(network, *jax.lax.stop_gradient((variables, features)), body, batch, indices)
-            seen = visibility(jnp.asarray(meshes), body, indices) * ~batch.withheld[:, None, None]
-    predicted = network.points(features, seen, jnp.asarray(batch.projections), jnp.asarray(batch.present), train=True)
-    return terms | {"points": losses.point_loss(predicted, true, jnp.asarray(labelled))}
+            seen = visibility(meshes, body, indices) * ~batch.withheld[:, None, None]
+    predicted = network.points(features, seen, batch.projections, batch.present, train=True)
+    return terms | {"points": losses.point_loss(predicted, true, labelled)}
 
 
 def _first_pass(
@@ -193,7 +194,7 @@ def _first_pass(
     points = Network(network.config, parent=None).apply(
         variables, features, unknown, batch.projections, batch.present, method="points"
     )
-    return first_pass_meshes(points, batch.eyes, body, indices)  # type: ignore[arg-type]
+    return first_pass_meshes(points, batch.eyes, body, indices)
 
 
 def _recentred(batch: Example, pelvis: jax.Array) -> Example:

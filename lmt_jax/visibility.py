@@ -50,8 +50,8 @@ def look_once(single_view: Predictor, scene: Scene, views: Sequence[View]) -> li
 def single_view_mesh(people: People, box: Box, distance: float, body: BodyModel) -> Float[np.ndarray, "vertices 3"]:
     """Returns the mesh of whoever fills a box best, moved along its line of sight to the pelvis's `distance`."""
     if len(people):
-        assert people.keypoints2d is not None and people.vertices is not None
-        lowest, highest = people.keypoints2d.min(1), people.keypoints2d.max(1)
+        assert people.vertices is not None
+        lowest, highest = people.pixels.min(1), people.pixels.max(1)
         shared = (np.minimum(highest, box[2:]) - np.maximum(lowest, box[:2])).clip(min=0).prod(1)
         overlaps = shared / ((highest - lowest).prod(1) + (box[2:] - box[:2]).prod() - shared)
         if overlaps[row := np.argmax(overlaps)] >= _MIN_OVERLAP:

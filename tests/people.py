@@ -12,7 +12,7 @@ def people_at(keypoints2d, score, **fields):
     shapes = {"betas": (10,), "global_orient": (3,), "body_pose": (69,), "transl": (3,), "keypoints3d": (17, 3)}
     blank = {name: np.zeros((count, *shape)) for name, shape in (shapes | {"intrinsics": (3, 3)}).items()}
     labels = {"source": np.full(count, ""), "frame": np.zeros(count, int), "track": np.arange(count)}
-    return People(score=np.array(score), keypoints2d=np.reshape(keypoints2d, (-1, 17, 2)), **labels, **blank | fields)
+    return People(score=np.array(score), keypoints2d=np.reshape(keypoints2d, (-1, 17, 2)), **labels | blank | fields)
 
 
 def true_people(scene, rows):

@@ -17,9 +17,11 @@ from scipy.spatial.transform import Rotation
 from hmr_core.capture import anatomy
 from hmr_core.capture.matching import Found
 from hmr_core.geometry.camera import NEAR, Camera, project
+from hmr_core.geometry.placing import placed
 from hmr_core.scene import People
-from smpl_jax import BodyModel, frames
+from smpl_jax import BodyModel
 from smpl_jax.fitting import Fit, fit_keypoints, fit_vertices
+from smpl_jax.fitting.fits import Solver
 
 CHUNK = 16
 
@@ -74,13 +76,16 @@ class PointFitter:
 
     body: BodyModel
     indices: Int[np.ndarray, " points"]
+    solver: Solver = "lm"
 
     def __call__(self, rows: Sequence[People], betas: Betas = None) -> People:
         """Returns a row for each of up to `CHUNK` single rows."""
         given = joined(rows)
         assert given.points is not None
         origin = given.keypoints3d.mean((0, 1), dtype=np.float64)
-        fit = fit_vertices(self.body, _padded(given.points - origin), indices=self.indices, betas=betas)
+        fit = fit_vertices(
+            self.body, _padded(given.points - origin), indices=self.indices, betas=betas, solver=self.solver
+        )
         people = _in_world(self.body, fit, np.eye(3), origin, given.score.tolist())
         residual = np.asarray(fit.residual)[: len(given)]
         return dataclasses.replace(people, residual=residual, points=given.points, observed=given.observed)
@@ -127,14 +132,5 @@ def _padded(rows: np.ndarray) -> np.ndarray:
 
 def _in_world(body: BodyModel, fit: Fit, axes: np.ndarray, origin: np.ndarray, scores: Sequence[float]) -> People:
     """Moves a fit whose points were `axes @ (world - origin)` into the world, and drops its padding."""
-    posed = _posed(body, dict(fit.params), axes.T.astype(np.float32))
-    columns = {name: np.asarray(column)[: len(scores)] for name, column in posed.items()}
-    columns |= {name: columns[name] + origin for name in ("transl", "keypoints3d", "vertices")}
+    columns = {name: column[: len(scores)] for name, column in placed(body, fit.params, axes.T, origin).items()}
     return People(*_labels(len(scores)), score=np.array(scores, np.float32), **columns)
-
-
-@jax.jit
-def _posed(body: BodyModel, params: dict[str, Array], rotation: Array) -> dict[str, Array]:
-    turned: dict = frames.transformed(body, params, rotation, np.zeros(3, np.float32))
-    output = body(**turned)
-    return turned | {"keypoints3d": body.keypoints(output, "coco"), "vertices": output.vertices}

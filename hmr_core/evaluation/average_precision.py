@@ -29,7 +29,7 @@ class AveragePrecision:
         view, labelled = scene.views[0], [sighting for _, sighting in scene.sighted(0)]
         truths = sorted([*labelled, *view.ignore], key=lambda truth: truth.order)
         order = np.argsort(-people.score, kind="stable")[:MAX_DETECTIONS]
-        keypoints = people.keypoints2d[order].astype(np.float64)
+        keypoints = people.pixels[order].astype(np.float64)
         table = similarities(keypoints, truths)
         lowest, highest = keypoints.min(1), keypoints.max(1)
         boxes = np.reshape([sighting.box for sighting in labelled], (-1, 4))

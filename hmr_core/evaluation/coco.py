@@ -25,7 +25,7 @@ class CocoBenchmark:
 
     def add(self, scene: Scene, people: People) -> None:
         self._precision.add(scene, people)
-        table = similarities(people.keypoints2d, [sighting for _, sighting in scene.sighted(0) if sighting.keypoints])
+        table = similarities(people.pixels, [sighting for _, sighting in scene.sighted(0) if sighting.keypoints])
         self._similarity_sum += float(table[match_one_to_one(table, threshold=0)].sum())
         self._partly_listed += not scene.views[0].all_people_listed
 

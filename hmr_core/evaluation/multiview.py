@@ -91,7 +91,8 @@ class SyntheticRigBenchmark:
                 self._body, label.rotations, label.betas, pose, people.betas[row], offset, self._mean_pose
             )
             points = None if people.points is None else people.points[row] - label.transl
-            for name, value in self._score(*jax.device_get(posed), points).items():
+            rotations, joints, vertices = jax.device_get(posed)
+            for name, value in self._score(rotations, joints, vertices, points).items():
                 self._errors[name].append(float(value.mean()))
 
     def _score(

@@ -43,10 +43,8 @@ class SyntheticBenchmark:
     def add(self, scene: Scene, people: People) -> None:
         view, truths = scene.views[0], scene.sighted(0)
         self._precision.add(scene, people)
-        rows, columns = match_one_to_one(
-            similarities(people.keypoints2d, [seen for _, seen in truths]), _MIN_SIMILARITY
-        )
-        unmatched = np.delete(people.keypoints2d, rows, axis=0)
+        rows, columns = match_one_to_one(similarities(people.pixels, [seen for _, seen in truths]), _MIN_SIMILARITY)
+        unmatched = np.delete(people.pixels, rows, axis=0)
         excused, _ = match_one_to_one(similarities(unmatched, view.ignore), _MIN_SIMILARITY)
         self._people += len(truths)
         self._detections += len(people) - len(excused)

@@ -59,9 +59,9 @@ def resample(image: Image, source: Camera, target: Camera) -> Image:
         left, top = (edge.min(0) - 2 * step).clip(0, np.subtract(source.size, 1)).astype(int)
         right, bottom = (edge.max(0) + 2 * step).clip((left + 1, top + 1), source.size).astype(int)
         region = (right - left, bottom - top)
-        shrunk = tuple(max(round(extent * _OVERSAMPLING / step), 1) for extent in region)
-        image = cv2.resize(image[top:bottom, left:right], shrunk, interpolation=cv2.INTER_AREA)
-        taps = Affine.shift(-left, -top).then(Affine.resize(region, shrunk)).apply(taps)
+        across, down = (max(round(extent * _OVERSAMPLING / step), 1) for extent in region)
+        image = cv2.resize(image[top:bottom, left:right], (across, down), interpolation=cv2.INTER_AREA)
+        taps = Affine.shift(-left, -top).then(Affine.resize(region, (across, down))).apply(taps)
     return cv2.remap(image, taps.astype(np.float32), None, cv2.INTER_LINEAR)  # type: ignore[call-overload]
 
 

@@ -187,6 +187,7 @@ def test_a_rigs_options_are_refused_for_photos(tmp_path, capsys, option):
 def oracle(monkeypatch, truth, open_body):
     """Stands in for LMT with the true points, each frame's with a shape of its own."""
     network = types.SimpleNamespace(body=open_body, indices=np.arange(0, 6890, 64), stop_at=None, describe=dict)
+    network.solver = "lm"
 
     def predict(scenes):
         (scene,) = scenes
