@@ -133,7 +133,7 @@ class FindConfig:
 
     boxes: Literal["found", "dataset"] = "found"
     pelvis: Literal["detected", "algebraic"] = "detected"
-    min_score: Share = 0.05
+    min_score: Share = 0.3
 
 
 def _adam() -> OptimiserConfig:
