@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, Protocol
 
 import numpy as np
@@ -92,13 +92,25 @@ class Sighting:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class BodyLabel:
-    """A person's true parameters in the scene's frame, for the body that `fingerprint` names."""
+    """A person's true parameters in the scene's frame.
 
-    fingerprint: Fingerprint
+    Attributes:
+        fingerprint: Of the body that they belong to. None, as in the public datasets, means SMPL of this gender.
+        placed: False if `transl` is not known.
+    """
+
+    fingerprint: Fingerprint | None
     betas: Float[np.ndarray, " betas"]
     rotations: Float[np.ndarray, "joints 3 3"]
     transl: Float[np.ndarray, " 3"]
     gender: Literal["neutral", "male", "female"] = "neutral"
+    placed: bool = True
+
+    def suits(self, body: Fingerprint) -> bool:
+        """Whether these betas mean the same on a body, which counts as neutral SMPL unless it is the open one."""
+        if self.fingerprint:
+            return self.fingerprint.shape_space == body.shape_space
+        return self.gender == "neutral" and not body.is_open
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -108,6 +120,7 @@ class Person:
     Attributes:
         sightings: One for each view; None where that view does not show the person.
         absolute: False if the 3D labels are relative to the root, and so say nothing of distance.
+        extra: What a dataset's protocol needs besides, such as occlusion flags.
     """
 
     sightings: tuple[Sighting | None, ...]
@@ -115,6 +128,7 @@ class Person:
     body: BodyLabel | None = None
     vertices: Float[np.ndarray, "vertices 3"] | None = None
     absolute: bool = True
+    extra: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -8,6 +8,15 @@ from tests.bodies import write_stand_in_smpl
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 
+@pytest.fixture(scope="session", autouse=True)
+def private_folders(tmp_path_factory):
+    """Keeps the tests away from the user's datasets and cached indexes."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HMR_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.delenv("HMR_DATA", raising=False)
+        yield
+
+
 @pytest.fixture(scope="session")
 def shared_data():
     """The folder of reference outputs, motion capture and photos that lies beside the checkout."""
