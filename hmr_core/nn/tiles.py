@@ -12,7 +12,8 @@ from hmr_core.nn.schemes import Scheme, contract, expand, fourier, toom_cook
 
 # With fewer tiles of 4 than this, transforming the kernel costs more than they save over tiles of 2.
 _MIN_TILES = 32
-_CHUNK_NUMBERS = 2**18
+# Two megabytes: the arrays of a chunk stay in the cache, and each product is still worth sharing among threads.
+_CHUNK_NUMBERS = 2**19
 
 
 @jax.custom_vjp
