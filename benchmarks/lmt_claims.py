@@ -22,6 +22,7 @@ from smpl_jax import BodyModel
 from smpl_jax.skeletons import COCO
 
 SEEDS = (0, 1, 2)
+STEPS = "--config.train.steps=900"
 DATA = "--config.data.synthetic.count=6000"
 NETWORKS = {"visibility": "demo", "softmax": "demo+softmax", "joints": "demo+lt_fitting"}
 ADAM, BARE = {"solver": "adam"}, {"solver": "adam", "regularised": False}
@@ -87,7 +88,7 @@ def train(folder: Path, network: str, seed: int) -> Path:
     if not (record := folder / f"{workdir.name}.json").exists():
         started = time.perf_counter()
         source = f"--config.single_view.source={folder / 'meshes.npz'}"
-        settings = (DATA, source, "--config.single_view.withheld=0", f"--config.train.seed={seed}")
+        settings = (STEPS, DATA, source, "--config.single_view.withheld=0", f"--config.train.seed={seed}")
         run("train", "--config", f"lmt:{NETWORKS[network]}", "--workdir", workdir, *settings)
         record.write_text(json.dumps({"seconds": time.perf_counter() - started}))
     return workdir

@@ -70,10 +70,10 @@ def demo(config: ConfigDict) -> None:
     network = config.model.network
     network.backbone.resnet.update(blocks=(0, 1, 1), widths=(32, 48, 64), bottleneck=False, stem="patch")
     network.backbone.deconvolutions = (48, 32)
-    network.v2v.update(front_size=1, front_blocks=1, widths=(16, 32, 64), skip_blocks=False)
-    network.v2v.update(back_blocks=0, back_layers=1)
+    network.v2v.update(front_size=1, front_width=24, front_blocks=0, widths=(24, 48, 64), skip_blocks=False)
+    network.v2v.update(back_layers=0)
     network.update(confidence_widths=(), confidence_hidden=(), heatmap_gain=4.0, shared_backbone=True)
-    network.update(channels=16, grid=16, side=2.3, volume_gain=3.0)
+    network.update(channels=24, grid=16, side=2.3)
     config.data.synthetic.update(level="solo", size=(112, 112))
     config.augment.update(zoom=(0.75, 1.05), shift=0.05)
     config.loss.update(points=3.0, heatmap_entropy=0.2, triangulation=2e-4)

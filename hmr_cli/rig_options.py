@@ -77,7 +77,12 @@ def diagnose(rig: Rig, sample: Mapping[int, Seen] | None = None) -> Diagnosis:
     trusted = rig.detections is not None
     detections = rig.detections if trusted else sample
     return check_rig(
-        rig.cameras, sizes=rig.take.sizes, detections=detections, unit=rig.calibration.unit, trusted=trusted
+        rig.cameras,
+        sizes=rig.take.sizes,
+        detections=detections,
+        offsets=rig.take.offsets,
+        unit=rig.calibration.unit,
+        trusted=trusted,
     )
 
 

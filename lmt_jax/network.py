@@ -31,7 +31,6 @@ class NetworkConfig:
         confidence_widths: Channels of the confidence head's convolutions, each followed by a pool.
         confidence_hidden: Widths of its hidden dense layers.
         heatmap_gain: The factor on the 2D heatmaps before their softmax.
-        volume_gain: The same for the 3D heatmaps. Above 1 they sharpen sooner, which suits a short run.
         shared_backbone: Whether the volumetric network uses the pelvis network's features instead of its own.
         volumetric: Whether there is a volumetric network at all.
         channels: Width of the features that are unprojected.
@@ -48,7 +47,6 @@ class NetworkConfig:
     confidence_widths: tuple[int, ...] = (512, 256)
     confidence_hidden: tuple[int, ...] = (512, 256)
     heatmap_gain: float = 100.0
-    volume_gain: float = 1.0
     shared_backbone: bool = False
     volumetric: bool = True
     channels: int = 32
@@ -60,7 +58,7 @@ class NetworkConfig:
     geometry: Literal["exact", "lt"] = "exact"
 
     def __post_init__(self) -> None:
-        for name in ("heatmap_gain", "volume_gain", "channels", "points", "side"):
+        for name in ("heatmap_gain", "channels", "points", "side"):
             if not 0 < getattr(self, name) < math.inf:
                 raise InputError(f"{name} {getattr(self, name)}: give a positive number.")
         if min((*self.confidence_widths, *self.confidence_hidden), default=1) < 1:
@@ -144,7 +142,7 @@ class Network(nn.Module):
         maps = self.fusion(features, visibility if config.visibility else None)
         axes = cuboid_axes(config.grid, config.side)
         volume = unproject(maps, _onto_maps(config, projections, maps.shape[2:4]), present, axes, config.mask_views)
-        return soft_argmax(config.volume_gain * self.v2v(volume, train), axes)
+        return soft_argmax(self.v2v(volume, train), axes)
 
     def _require_volumetric(self) -> None:
         if not self.config.volumetric:
