@@ -1,10 +1,12 @@
 """Tables on disk, as arrays that are mapped into memory."""
 
+import contextlib
 import dataclasses
 import hashlib
 import json
 import shutil
-from collections.abc import Callable, Iterable
+import warnings
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +16,6 @@ import pydantic
 
 from hmr_core.data.datasets.table import PARTS, Table
 from smpl_jax import Fingerprint
-from smpl_jax.errors import InputError
 from smpl_jax.skeletons import Skeleton
 
 VERSION = 1
@@ -24,6 +25,7 @@ _HEADER = "table.json"
 @dataclasses.dataclass(frozen=True)
 class _Header:
     columns: dict[str, list[str]]
+    contents: str
     skeleton2d: Skeleton | None
     skeleton3d: Skeleton | None
     up: tuple[float, float, float]
@@ -32,7 +34,7 @@ class _Header:
 
 
 _HEADERS = pydantic.TypeAdapter(_Header)
-_STATED = [field.name for field in dataclasses.fields(_Header)[1:]]
+_STATED = [field.name for field in dataclasses.fields(_Header)[2:]]
 
 
 def digest(*values: Any) -> str:
@@ -44,8 +46,8 @@ def file_states(paths: Iterable[Path]) -> list[tuple[str, int, int, int]]:
     return [(str(path), (stat := path.stat()).st_size, stat.st_mtime_ns, stat.st_ctime_ns) for path in paths]
 
 
-def cached_table(slot: Path, state: str, build: Callable[[], Table]) -> Table:
-    """Returns the table that `build` makes, calling it only if `slot` does not hold one for this state of its sources.
+def cached_table(slot: Path, state: str, build: Callable[[], Table]) -> tuple[Table, str]:
+    """Returns a table and a digest of its contents, building it only if the cache has none for this state.
 
     Args:
         slot: A folder for one dataset, split and set of options. It keeps the newest state's table alone.
@@ -53,40 +55,57 @@ def cached_table(slot: Path, state: str, build: Callable[[], Table]) -> Table:
         build: Returns the table, ordered.
     """
     folder = slot / f"v{VERSION}-{state}"
-    if table := _load(folder):
-        return table
+    if found := _load(folder):
+        return found
+    with contextlib.ExitStack() as stack:
+        lock = None
+        with _optional(slot):
+            slot.mkdir(parents=True, exist_ok=True)
+            lock = stack.enter_context(filelock.FileLock(slot / "lock"))
+        if found := _load(folder):  # another process built it meanwhile
+            return found
+        table = build()
+        header = _header(table)
+        if lock:
+            with _optional(slot):
+                _save(table, header, folder)
+        return _load(folder) or (table, header.contents)
+
+
+@contextlib.contextmanager
+def _optional(slot: Path) -> Iterator[None]:
     try:
-        slot.mkdir(parents=True, exist_ok=True)
-        lock = filelock.FileLock(slot / "lock").acquire()
+        yield
     except OSError as error:
-        raise _unwritable(slot, error) from None
-    with lock:
-        if not (table := _load(folder)):  # another process may have built it meanwhile
-            _save(build(), folder)
-            table = _load(folder)
-    assert table
-    return table
+        advice = "It is built anew each time. Set HMR_CACHE to a folder with room."
+        warnings.warn(f"The index cannot be kept in {slot} ({error.strerror}). {advice}", stacklevel=1)
 
 
-def _save(table: Table, folder: Path) -> None:
-    partial = folder.with_name("partial")
+def _header(table: Table) -> _Header:
     columns = {part: getattr(table, part).columns() for part in PARTS}
-    header = _Header({part: list(own) for part, own in columns.items()}, *(getattr(table, name) for name in _STATED))
+    stated = [getattr(table, name) for name in _STATED]
+    contents = hashlib.sha256(repr(stated).encode())
+    for values in (values for own in columns.values() for values in own.values()):
+        contents.update(np.ascontiguousarray(values).data)
+    return _Header({part: list(own) for part, own in columns.items()}, contents.hexdigest()[:16], *stated)
+
+
+def _save(table: Table, header: _Header, folder: Path) -> None:
+    for stale in filter(Path.is_dir, list(folder.parent.iterdir())):
+        shutil.rmtree(stale, ignore_errors=True)
+    partial = folder.with_name("partial")
     try:
-        for stale in filter(Path.is_dir, list(folder.parent.iterdir())):
-            shutil.rmtree(stale, ignore_errors=True)
         partial.mkdir()
-        for part, own in columns.items():
-            for number, values in enumerate(own.values()):
+        for part in PARTS:
+            for number, values in enumerate(getattr(table, part).columns().values()):
                 np.save(partial / f"{part}-{number}.npy", np.ascontiguousarray(values), allow_pickle=False)
         (partial / _HEADER).write_bytes(_HEADERS.dump_json(header))
         partial.rename(folder)
-    except OSError as error:
+    finally:
         shutil.rmtree(partial, ignore_errors=True)
-        raise _unwritable(folder.parent, error) from None
 
 
-def _load(folder: Path) -> Table | None:
+def _load(folder: Path) -> tuple[Table, str] | None:
     """Returns None for a table that is absent or damaged, so that it is built again."""
     try:
         header = _HEADERS.validate_json((folder / _HEADER).read_bytes())
@@ -101,8 +120,4 @@ def _load(folder: Path) -> Table | None:
         }
     except (OSError, ValueError, EOFError):
         return None
-    return Table(**parts, **{name: getattr(header, name) for name in _STATED})
-
-
-def _unwritable(folder: Path, error: OSError) -> InputError:
-    return InputError(f"The index cannot be written in {folder} ({error}). Set HMR_CACHE to a folder with room.")
+    return Table(**parts, **{name: getattr(header, name) for name in _STATED}), header.contents

@@ -8,7 +8,8 @@ from typing import Any
 
 from hmr_core.data.datasets.cache import cached_table, digest, file_states
 from hmr_core.data.datasets.dataset import Dataset
-from hmr_core.data.datasets.locations import Locations
+from hmr_core.data.datasets.locations import Locations, settings_file
+from hmr_core.data.datasets.prepared import prepared_reader
 from hmr_core.data.datasets.reader import Reader
 from hmr_core.data.datasets.table import Table
 from hmr_core.io.text import listing
@@ -16,7 +17,12 @@ from hmr_core.settings import from_dict
 from smpl_jax.errors import InputError, MissingFileError
 
 _MODULES: dict[str, str] = {
-    # "name": "module",
+    "coco": "coco",
+    "mpii": "mpii",
+    "lsp": "lsp",
+    "lspet": "lspet",
+    "posetrack": "posetrack",
+    "own": "own",
 }
 NAMES = tuple(_MODULES)
 
@@ -36,12 +42,12 @@ def open_dataset(name: str, split: str, locations: Locations | None = None, **op
         name: One of `NAMES`.
         split: One of its reader's.
         locations: The user's own by default.
-        **options: Its reader's.
+        **options: Its reader's; or else `prepared`, a file of CRMH or SPIN to take the labels from.
     """
     locations = locations or Locations.find()
     require_nothing_missing(missing_files(name, split, locations, **options))
     reader, chosen = _choose(name, split, options)
-    root = locations.root(name)
+    root = _root(name, locations)
     settings = (name, split, dataclasses.asdict(chosen))
     states = file_states(path.absolute() for path in reader.files(root, split, chosen))
 
@@ -52,15 +58,15 @@ def open_dataset(name: str, split: str, locations: Locations | None = None, **op
         return table.ordered()
 
     slot = locations.cache / f"{name}-{split}-{digest(root.absolute(), settings)}"
-    table = cached_table(slot, digest(reader.version, states), build)
+    table, contents = cached_table(slot, digest(reader.version, states), build)
     frames = reader.frames or f"Get them from {reader.where}."
-    return Dataset(name, split, table, root, digest(settings, reader.version, states), frames)
+    return Dataset(name, split, table, root, contents, frames)
 
 
 def missing_files(name: str, split: str, locations: Locations | None = None, **options: Any) -> list[str]:
     """Returns a line that names the dataset's absent label files and where to get them, if there are any."""
     reader, chosen = _choose(name, split, options)
-    root = (locations or Locations.find()).root(name)
+    root = _root(name, locations or Locations.find())
     if not (absent := [path for path in reader.files(root, split, chosen) if not path.exists()]):
         return []
     names = listing(_within(root, path) for path in absent[:3]) + (f" and {len(absent) - 3} more" if absent[3:] else "")
@@ -71,7 +77,7 @@ def missing_files(name: str, split: str, locations: Locations | None = None, **o
 def require_nothing_missing(lines: Sequence[str]) -> None:
     """Raises one error that lists everything."""
     if lines:
-        heading = "These are missing. Put them there, or say where they are in data/locations.toml (docs/datasets.md):"
+        heading = f"These are missing. Put them there, or name their places in {settings_file()} (docs/datasets.md):"
         raise MissingFileError("\n  ".join([heading, *dict.fromkeys(lines)]))
 
 
@@ -79,7 +85,15 @@ def _choose(name: str, split: str, options: Mapping[str, Any]) -> tuple[Reader[A
     reader = reader_of(name)
     if split not in reader.splits:
         raise InputError(f"{name} has no split {split!r}. Choose from: {', '.join(reader.splits)}.")
+    if options.get("prepared"):
+        reader = prepared_reader(name, reader.splits)
     return reader, from_dict(reader.options, options, f"options for {name}")
+
+
+def _root(name: str, locations: Locations) -> Path:
+    if unknown := locations.datasets.keys() - set(NAMES):
+        raise InputError(f"The locations name a dataset {min(unknown)!r}. Choose from: {', '.join(NAMES)}.")
+    return locations.root(name)
 
 
 def _within(root: Path, path: Path) -> Path:

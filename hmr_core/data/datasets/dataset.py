@@ -32,7 +32,7 @@ class Dataset:
         split: Which part of it this is.
         table: As `Table.ordered` returns it.
         root: The folder that the images' paths start from.
-        digest: Changes when the labels' files or the options do.
+        digest: Of the table's contents, and so the same wherever the dataset is kept.
         frames: Says how to get images that are missing.
     """
 

@@ -4,10 +4,16 @@ from __future__ import annotations
 
 import dataclasses
 import os
+import tomllib
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import platformdirs
+
+from hmr_core.io.text import parse_file, tidy
+from hmr_core.settings import from_dict
+from smpl_jax.errors import InputError
 
 FILES = {
     "smpl_neutral": (
@@ -22,6 +28,34 @@ FILES = {
     "vposer": ("vposer.pt", "VPoser's snapshot, from https://smpl-x.is.tue.mpg.de after registering"),
 }
 """Each licensed file's usual name, and where to get it."""
+
+
+@dataclasses.dataclass(frozen=True)
+class _Settings:
+    datasets: dict[str, str] = dataclasses.field(default_factory=dict)
+    files: dict[str, str] = dataclasses.field(default_factory=dict)
+
+
+def settings_file() -> Path:
+    """Returns `data/locations.toml`, unless `HMR_DATA` names another folder, or a file."""
+    named = Path(os.environ.get("HMR_DATA") or "data").expanduser()
+    return named if _names_a_file() else named / "locations.toml"
+
+
+def _names_a_file() -> bool:
+    return os.environ.get("HMR_DATA", "").lower().endswith(".toml")
+
+
+def _parse(text: str) -> Any:
+    return _lower_keys(tomllib.loads(text))
+
+
+def _lower_keys(values: Any) -> Any:
+    if not isinstance(values, dict):
+        return values
+    if len(lowered := {tidy(key).lower(): _lower_keys(value) for key, value in values.items()}) < len(values):
+        raise ValueError("two of its keys differ only in case")
+    return lowered
 
 
 def _default_cache() -> Path:
@@ -45,8 +79,24 @@ class Locations:
 
     @classmethod
     def find(cls) -> Locations:
-        """Returns the user's."""
-        return cls(Path(os.environ.get("HMR_DATA") or "data"))
+        """Returns the user's: those in `settings_file()`, or else the usual places in its folder."""
+        path = settings_file()
+        return cls.read(path) if path.is_file() or _names_a_file() else cls(path.parent)
+
+    @classmethod
+    def read(cls, path: Path) -> Locations:
+        """Reads a TOML file. Its relative paths start from its own folder, as do the usual places."""
+        values = parse_file(path, _parse, "a TOML file (on Windows, put paths in 'single quotes')")
+        settings = from_dict(_Settings, values, f"settings in {path}")
+        if unknown := settings.files.keys() - FILES.keys():
+            raise InputError(f"{path} names a file {min(unknown)!r}. Choose from: {', '.join(FILES)}.")
+
+        def places(names: Mapping[str, str]) -> dict[str, Path]:
+            if wrong := [key for key, name in names.items() if not (name.strip() and min(name) >= " ")]:
+                raise InputError(f"{path}: {wrong[0]} is not a path. Put one with backslashes in 'single quotes'.")
+            return {key: path.parent / Path(name.strip()).expanduser() for key, name in names.items()}
+
+        return cls(path.parent, places(settings.datasets), places(settings.files))
 
     def root(self, dataset: str) -> Path:
         return Path(self.datasets.get(dataset, self.folder / dataset))

@@ -44,7 +44,7 @@ class Rows:
         for field in dataclasses.fields(self):
             if field.metadata and (given := getattr(self, field.name)) is not None:
                 dtype, shape = field.metadata["dtype"], field.metadata["shape"]
-                values = _as_bytes(given) if dtype is bytes else np.asarray(given, dtype)
+                values = _converted(given, dtype)
                 own = values.shape[values.ndim - len(shape) :]
                 shape = tuple(own[axis] if length < 0 else length for axis, length in enumerate(shape))
                 object.__setattr__(self, field.name, np.broadcast_to(values, (len(self), *shape)))
@@ -158,7 +158,7 @@ class SightingRows(Rows):
     person: Column = _column(np.int32)
     box: Column = _column(np.float64, 4)
     area: Column = _column(np.float64, default=None)
-    keypoints: Column = _column(np.float32, -1, 2, default=None)
+    keypoints: Column = _column(np.floating, -1, 2, default=None)
     visible: Column = _column(bool, -1, default=None)
 
 
@@ -229,8 +229,12 @@ def keypoint_boxes(keypoints: np.ndarray, margin: float = 0.1) -> np.ndarray:
     return np.concatenate([low - margin * (high - low), high + margin * (high - low)], -1)
 
 
-def _as_bytes(text: Any) -> np.ndarray:
-    values = np.asarray(text)
+def _converted(given: Any, dtype: Any) -> np.ndarray:
+    values = np.asarray(given)
+    if dtype is np.floating:  # of either precision
+        return values if values.dtype.kind == "f" else values.astype(np.float32)
+    if dtype is not bytes:
+        return values.astype(dtype, copy=False)
     return values if values.dtype.kind == "S" else np.strings.encode(values.astype(str), "utf-8").astype(bytes)
 
 
@@ -246,8 +250,10 @@ def _concatenated(pieces: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
     """Joins columns by name. Where a piece lacks one, its rows get NaN, or else zeros."""
     joined = {}
     for name, like in {name: values for piece in pieces for name, values in piece.items()}.items():
-        blank = np.full(like.shape[1:], np.nan) if like.dtype.kind == "f" else np.zeros(like.shape[1:], like.dtype)
-        lengths = [len(next(iter(piece.values()))) for piece in pieces]
-        blanks = [np.broadcast_to(blank.astype(like.dtype), (length, *blank.shape)) for length in lengths]
-        joined[name] = np.concatenate([piece.get(name, empty) for piece, empty in zip(pieces, blanks, strict=True)])
+        joined[name] = np.concatenate([piece[name] if name in piece else _blank(like, piece) for piece in pieces])
     return joined
+
+
+def _blank(like: np.ndarray, piece: dict[str, np.ndarray]) -> np.ndarray:
+    shape = (len(next(iter(piece.values()))), *like.shape[1:])
+    return np.full(shape, np.nan, like.dtype) if like.dtype.kind == "f" else np.zeros(shape, like.dtype)
