@@ -22,7 +22,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             subparsers.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
         )
     args, rest = parser.parse_known_args(argv)
-    if rest and args.command != "train":
+    if rest and not hasattr(args, "config"):
         subparsers.choices[args.command].error(f"unrecognized arguments: {' '.join(rest)}")
     args.overrides = rest
 
