@@ -14,12 +14,15 @@ from bmp_jax.meshes import mean_vector
 from bmp_jax.network import Network, trainable
 from bmp_jax.predictor import Bmp, normalise
 from bmp_jax.targets import Example, build_example
-from hmr_core.bodies import body_for_training, mean_parameters, rest_keypoints
+from hmr_core.bodies import OPEN, body_for_training, mean_parameters, rest_keypoints
 from hmr_core.data.augment import jitter, recolour
 from hmr_core.data.labels import warp_intrinsics, warp_labels
-from hmr_core.data.sources import Mixture
+from hmr_core.data.pinhole import pinhole_view
+from hmr_core.data.sources import Mixture, missing_data
+from hmr_core.data.truth import Truth
 from hmr_core.geometry.affine import Image
 from hmr_core.render.overlay import draw_people
+from hmr_core.scene import same_shape_space
 from hmr_core.training.optimisers import build_optimiser
 from hmr_core.training.task import Group, Variables
 from hmr_core.weights import Provenance, Weights
@@ -33,24 +36,28 @@ class BmpTask:
 
     def __init__(self, config: BmpConfig) -> None:
         self.config = config
-        self._body = body_for_training(config.body)
+        missing = missing_data(config.data, open_body=config.body.model == OPEN)
+        self._body = body_for_training(config.body, also_missing=missing)
         self._mean = mean_vector(config.model, *mean_parameters(config.body))
         self._scenes = Mixture(config.data, self._body)
+        self._truth = Truth(self._body) if self._scenes.datasets else None
+        _warn_of_other_bodies(self._scenes, self._body)
         self._network = Network(config.model.network)
-        self.provenance = Provenance(
-            dataclasses.asdict(config), self._body.fingerprint, self._scenes.seen, rest_keypoints(self._body)
-        )
+        record = dataclasses.asdict(dataclasses.replace(config, data=self._scenes.record))
+        self.provenance = Provenance(record, self._body.fingerprint, self._scenes.seen, rest_keypoints(self._body))
         self.constants = self._body, self._body.keypoint_model("superset")
 
     def example(self, seed: int, step: int, slot: int) -> Example:
         config, model = self.config, self.config.model
         scene, rng = self._scenes.draw(seed, step, slot)
-        index = int(rng.integers(len(scene.views)))
-        view = scene.views[index]
+        scene = pinhole_view(scene, int(rng.integers(len(scene.views))))
+        if self._truth:
+            scene = dataclasses.replace(scene, people=tuple(map(self._truth.adapted, scene.people)))
+        (view,) = scene.views
         fitted = letterbox(view.size, model.canvas)
         affine = fitted.then(jitter(rng, config.augment, model.canvas))
         image = affine.warp(recolour(rng, config.augment, view.load()), model.canvas)
-        labels = warp_labels(scene, index, affine, model.canvas, self._body)
+        labels = warp_labels(scene, 0, affine, model.canvas, self._body)
         true_intrinsics = warp_intrinsics(view.camera or assumed_camera(model, view.size), affine)
         return build_example(
             rng,
@@ -106,3 +113,14 @@ class BmpTask:
             f"overlays/{number}": draw_people(scene.views[0].load(), people, self._body.faces)
             for number, (scene, people) in enumerate(zip(scenes, found, strict=True))
         }
+
+
+def _warn_of_other_bodies(scenes: Mixture, body: BodyModel) -> None:
+    for name, dataset in scenes.datasets.items():
+        labelled = dataset.table.fingerprint
+        if others := sorted(g for g in dataset.offer.genders if not same_shape_space(labelled, g, body.fingerprint)):
+            warnings.warn(
+                f"{name} has parameters of another body than this run's ({' and '.join(others)} "
+                f"{labelled.name if labelled else 'SMPL'}). Those people train the keypoints, but not pose or shape.",
+                stacklevel=1,
+            )

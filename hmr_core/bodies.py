@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Float
 
 import smpl_jax
+from hmr_core.data.datasets.locations import FILES, Locations, settings_file
 from hmr_core.data.poses import PosePrior
 from hmr_core.weights import Provenance
 from smpl_jax import BodyModel
@@ -23,12 +24,14 @@ _SAME_POINT = 1e-4  # metres
 
 BodySource = BodyModel | str | os.PathLike[str] | None
 
-_WHERE_TO_GET = {
-    "model": "the neutral SMPL model, from https://smplify.is.tue.mpg.de after registering",
-    "extra_regressor": "J_regressor_extra.npy, from the data archive of SPIN or CRMH",
-    "h36m_regressor": "J_regressor_h36m.npy in either leg order, from the same archive",
-    "mean_params": "SPIN's smpl_mean_params.npz or HMR's neutral_smpl_mean_params.h5",
+_LICENSED = {
+    "model": "smpl_neutral",
+    "extra_regressor": "extra_regressor",
+    "h36m_regressor": "h36m_regressor",
+    "mean_params": "mean_params",
 }
+"""The key in the user's locations of each field of `BodyConfig`."""
+_WHERE_TO_GET = {field: FILES[key][1] for field, key in _LICENSED.items()}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,6 +48,12 @@ class BodyConfig:
     h36m_regressor: str = ""
     mean_params: str = ""
     licensed: bool = False
+
+
+def licensed_body(fields: Collection[str] = tuple(_LICENSED)) -> dict[str, str | bool]:
+    """Returns the settings of a `BodyConfig` that insists on SMPL, with these files where the user keeps them."""
+    locations = Locations.find()
+    return {"licensed": True, **{field: str(locations.file(_LICENSED[field])) for field in fields}}
 
 
 def body_for_training(
@@ -64,7 +73,10 @@ def body_for_training(
         and not (name and Path(name).exists())
     ]
     if missing or also_missing:
-        heading = "These files are missing. Put them there, or name them as in --config.body.model=FILE:"
+        heading = (
+            f"These files are missing. Put them there, name their places in {settings_file()} (docs/datasets.md), "
+            "or name them as in --config.body.model=FILE:"
+        )
         raise MissingFileError("\n  ".join([heading, *missing, *also_missing]))
     body = _load(config.model, config.extra_regressor, config.h36m_regressor)
     if config.licensed and body.fingerprint.is_open:
@@ -75,28 +87,38 @@ def body_for_training(
 def body_for_weights(config: BodyConfig, model: str | os.PathLike[str] | None) -> BodyModel:
     """Loads the body that a run was trained with, from `model` if its files have moved.
 
-    Regressors that are no longer where they were are sought beside it, under their old names.
+    Regressors that are no longer where they were are sought beside it, under their old names. Last come the user's
+    locations, for the model too.
     """
+    if not model and config.model != OPEN and not Path(config.model).exists():
+        model = _located("model")
     model = str(model or config.model)
     if model != OPEN and not Path(model).exists():
         raise MissingFileError(f"The body file {model} is missing. Name it with --body FILE, or body= in Python.")
 
-    def locate(name: str) -> str:
-        if model == OPEN or not name:
+    def locate(field: str) -> str:
+        if model == OPEN or not (name := getattr(config, field)):
             return ""
         beside = Path(model).with_name(Path(name).name)
         for path in (Path(name), beside):
             if path.is_file():
                 return str(path)
+        if found := _located(field):
+            return found
         raise MissingFileError(f"These weights were trained with the regressor {name}. Put it at {beside}.")
 
-    return _load(model, locate(config.extra_regressor), locate(config.h36m_regressor))
+    return _load(model, locate("extra_regressor"), locate("h36m_regressor"))
+
+
+def _located(field: str) -> str | None:
+    path = Locations.find().file(_LICENSED[field])
+    return str(path) if path.exists() else None
 
 
 def smpl_for_import(path: Path, body: BodySource, extra_regressor: np.ndarray | None = None) -> BodyModel:
     """Returns the user's SMPL for another program's checkpoint, which records no body."""
     needs_smpl = f"{path} was trained with SMPL. Name your SMPL file with --body FILE, or body= in Python."
-    if body is None:
+    if body is None and (body := _located("model")) is None:
         raise InputError(needs_smpl)
     found = body if isinstance(body, BodyModel) else smpl_jax.load(os.fspath(body))
     if found.fingerprint.is_open:

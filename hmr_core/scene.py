@@ -15,6 +15,8 @@ from smpl_jax import BodyModel, Fingerprint
 from smpl_jax.errors import InputError
 from smpl_jax.skeletons import Skeleton
 
+_PELVIS_AND_HIPS = Skeleton("pelvis_and_hips", ("pelvis", "left_hip", "right_hip"))
+
 
 @dataclasses.dataclass(frozen=True, order=True)
 class SceneKey:
@@ -71,6 +73,14 @@ class Keypoints:
         labelled = self.labelled[slots] & (slots >= 0)
         return Keypoints(skeleton, np.where(labelled[:, None], self.points[slots], 0.0), labelled)
 
+    @property
+    def pelvis(self) -> Float[np.ndarray, " axes"] | None:
+        """The labelled pelvis, or else the middle of the hips."""
+        named = self.as_skeleton(_PELVIS_AND_HIPS)
+        if named.labelled[0]:
+            return named.points[0]
+        return named.points[1:].mean(0) if named.labelled[1:].all() else None
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Sighting:
@@ -107,10 +117,12 @@ class BodyLabel:
     placed: bool = True
 
     def suits(self, body: Fingerprint) -> bool:
-        """Whether these betas mean the same on a body, which counts as neutral SMPL unless it is the open one."""
-        if self.fingerprint:
-            return self.fingerprint.shape_space == body.shape_space
-        return self.gender == "neutral" and not body.is_open
+        return same_shape_space(self.fingerprint, self.gender, body)
+
+
+def same_shape_space(labelled: Fingerprint | None, gender: str, body: Fingerprint) -> bool:
+    """Whether labels' betas mean the same on a body, which counts as neutral SMPL unless it is the open one."""
+    return labelled.shape_space == body.shape_space if labelled else gender == "neutral" and not body.is_open
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

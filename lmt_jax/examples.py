@@ -66,16 +66,14 @@ class ExampleBuilder:
         slots = np.arange(sampling.views) % len(chosen)
         present = np.arange(sampling.views) < len(chosen)
 
-        joints = self._truth.joints(person) if _on_rig(scene, person) and len(chosen) > 1 else None
-        if not (joints and joints.labelled[PELVIS]):
-            joints = None
+        joints = self._joints(person) if _on_rig(scene, person) and len(chosen) > 1 else None
         crops, cameras, pixels, has_pixels = zip(
             *(self._crop(rng, scene, person, index, joints) for index in chosen), strict=True
         )
         pelvis = joints.points[PELVIS] if joints else np.zeros(3)
         noise = rng.normal(0, sampling.pelvis_noise if sampling.pelvis == "noisy" else 0, 3)
         cuboid = Cuboid.upright(pelvis + noise, np.array(scene.up), np.eye(3)[0], turn=rng.uniform(0, 2 * np.pi))
-        vertices = self._truth.vertices(person) if joints else None
+        vertices = self._truth.vertices(person) if joints and learns_meshes(config) else None
         return Example(
             crops=np.stack(crops)[slots],
             present=present,
@@ -92,8 +90,18 @@ class ExampleBuilder:
         )
 
     def _usable(self, scene: Scene, person: Person) -> bool:
-        in_2d = any(seen and seen.keypoints for seen in person.sightings)
-        return _on_rig(scene, person) or (in_2d and self._config.loss.trains_pelvis)
+        if self._config.loss.trains_pelvis:
+            return _on_rig(scene, person) or any(seen and seen.keypoints for seen in person.sightings)
+        has_mesh = person.body is not None or person.vertices is not None
+        return _on_rig(scene, person) and (has_mesh or not learns_meshes(self._config))
+
+    def _joints(self, person: Person) -> Keypoints | None:
+        """Returns joints among which the pelvis is labelled. Skeletons such as COCO's have only the hips."""
+        joints = self._truth.joints(self._truth.adapted(person))
+        if not joints or (pelvis := joints.pelvis) is None:
+            return None
+        is_pelvis = np.arange(len(H36M)) == PELVIS
+        return Keypoints(H36M, np.where(is_pelvis[:, None], pelvis, joints.points), joints.labelled | is_pelvis)
 
     def _crop(
         self, rng: np.random.Generator, scene: Scene, person: Person, index: int, joints: Keypoints | None
@@ -131,9 +139,14 @@ class ExampleBuilder:
         return np.stack([single_view_mesh(people, box, distance, self._body) for people, box, distance in placed])
 
 
+def learns_meshes(config: LmtConfig) -> bool:
+    return config.model.network.volumetric and config.model.predicts == "vertices"
+
+
 def _on_rig(scene: Scene, person: Person) -> bool:
     cameras = [view.camera for view, seen in zip(scene.views, person.sightings, strict=True) if seen]
-    return len(cameras) > 1 and all(cameras) and person.absolute and bool(person.keypoints3d or person.body)
+    centred = person.body is not None or (person.keypoints3d is not None and person.keypoints3d.pelvis is not None)
+    return len(cameras) > 1 and all(cameras) and person.absolute and centred
 
 
 def _in_cuboid(cuboid: Cuboid, points: np.ndarray | None, count: int) -> np.ndarray:

@@ -11,8 +11,9 @@ import numpy as np
 from flax import traverse_util
 
 import smpl_jax
-from hmr_core.bodies import body_for_training
-from hmr_core.data.sources import Mixture
+from hmr_core.bodies import OPEN, body_for_training
+from hmr_core.data.datasets.locations import FILES
+from hmr_core.data.sources import Mixture, missing_data
 from hmr_core.data.truth import true_hints
 from hmr_core.geometry.affine import Image
 from hmr_core.render.overlay import draw_views
@@ -24,7 +25,7 @@ from hmr_core.weights import Provenance, Weights
 from lmt_jax import losses
 from lmt_jax.checkpoints import SUB_VERTICES, read_weights, start_from
 from lmt_jax.config import FitConfig, LmtConfig
-from lmt_jax.examples import PELVIS, Example, ExampleBuilder
+from lmt_jax.examples import PELVIS, Example, ExampleBuilder, learns_meshes
 from lmt_jax.network import Network
 from lmt_jax.predictor import Lmt
 from lmt_jax.visibility import first_pass_meshes, require_same_mesh, visibility
@@ -49,16 +50,14 @@ class LmtTask:
         self.config, self._single_view = config, single_view if config.model.network.visibility else None
         self.constants = self._body = training_body(config)
         self._scenes = Mixture(config.data, self._body)
-        if config.loss.needs_rig and not self._scenes.has_rigs:
-            raise InputError("A 3D loss needs scenes from several cameras. Set data.synthetic.views to 2 or more.")
+        _require_labels(config, self._scenes, self._body)
         # A resumed run no longer needs the weights that it started from, and remembers what they saw.
         seen = [read_weights(path)[1].provenance.seen for path in map(Path, config.start_from) if path.exists()]
         if self._single_view:
             require_same_mesh(self._body, self._single_view)
             seen.append(self._single_view.describe().get("trained_on", {}))
-        self.provenance = Provenance(
-            dataclasses.asdict(config), self._body.fingerprint, merge_seen(*seen, self._scenes.seen)
-        )
+        record = dataclasses.asdict(dataclasses.replace(config, data=self._scenes.record))
+        self.provenance = Provenance(record, self._body.fingerprint, merge_seen(*seen, self._scenes.seen))
         self._network = Network(config.model.network)
         self._build = ExampleBuilder(config, self._body, self._single_view)
 
@@ -129,7 +128,7 @@ class LmtTask:
         pictures = {}
         for number in range(_PICTURES):
             scene = self._scenes.draw(0, 0, number)[0]
-            if hints := true_hints(scene)[:1]:
+            if all(view.camera for view in scene.views) and (hints := true_hints(scene)[:1]):
                 with warnings.catch_warnings(action="ignore", category=UserWarning):  # a young network fits badly
                     (people,) = lmt.predict([dataclasses.replace(scene.without_labels(), hints=hints)])
                 images = [view.load() for view in scene.views]
@@ -142,14 +141,40 @@ def training_body(config: LmtConfig) -> BodyModel:
     missing = []
     if config.model.network.volumetric and config.fit.vposer and not Path(config.fit.vposer).is_file():
         missing.append(
-            f"fit.vposer={config.fit.vposer!r}: VPoser's snapshot, from https://smpl-x.is.tue.mpg.de after "
-            "registering, for the fit after training; or '' for the prior that ships here"
+            f"fit.vposer={config.fit.vposer!r}: {FILES['vposer'][1]}, for the fit after training; "
+            "or '' for the prior that ships here"
         )
     source = config.single_view.source
     wanted = config.model.network.volumetric and config.model.network.visibility
     if wanted and (source or config.single_view.required) and not (source and Path(source).exists()):
         missing.append(f"single_view.source={source!r}: a BMP run for this body, or the .npz that `hmr label` makes")
+    missing += missing_data(config.data, open_body=config.body.model == OPEN, meshes=learns_meshes(config))
     return body_for_training(config.body, ("model", "h36m_regressor"), missing)
+
+
+def _require_labels(config: LmtConfig, scenes: Mixture, body: BodyModel) -> None:
+    """Refuses data on which a term of the loss would always be zero."""
+    offers = [dataset.offer for dataset in scenes.datasets.values()]
+    if config.loss.needs_rig and not scenes.has_rigs:
+        raise InputError(
+            "A 3D loss needs scenes from several cameras, with absolute 3D labels. Give such a dataset a weight and "
+            "at least two cameras, or set data.synthetic.views to 2 or more."
+        )
+    if not (config.data.synthetic.weight or scenes.has_rigs or any(offer.in_2d for offer in offers)):
+        raise InputError(f"The heatmaps need 2D keypoints, and there are none in {', '.join(scenes.datasets)}.")
+    if not learns_meshes(config):
+        return
+    meshed = {name: dataset.table.fingerprint for name, dataset in scenes.datasets.items() if dataset.offer.body_on_rig}
+    if not (meshed or scenes.has_synthetic_rigs):
+        raise InputError(
+            f"The loss needs meshes, and no calibrated scene of {', '.join(scenes.datasets)} has body parameters. "
+            "Add fitted ones (`hmr fit`, in docs/datasets-3d.md), or learn joints alone with the +lt_fitting row."
+        )
+    for name, labelled in meshed.items():
+        if labelled:
+            body.fingerprint.require(labelled, ("shape_space",), f"the labels of {name}")
+        elif body.fingerprint.is_open:
+            raise InputError(f"Body mismatch: the meshes of {name} are SMPL's. Set body.model to your SMPL file.")
 
 
 def _terms(

@@ -16,7 +16,7 @@ MIN_SIDE = 5.0
 
 _MIN_KEPT_SHARE = 0.25  # of a box, after cropping
 _MIRROR = np.array([-1.0, 1.0, 1.0])
-_ROOT = SUPERSET.index("pelvis")
+_ROOT, _HIPS = SUPERSET.index("pelvis"), [SUPERSET.index("left_hip"), SUPERSET.index("right_hip")]
 _SUPERSET_MIRROR, _SMPL_MIRROR = SUPERSET.mirror, SMPL.mirror
 
 
@@ -26,6 +26,7 @@ class ViewLabels:
 
     Attributes:
         depth: Of the pelvis, in metres.
+        has_depth: False without a camera too, since a distance means nothing apart from a focal length.
         ignore: Boxes that may hold people who have no row here.
     """
 
@@ -57,10 +58,12 @@ def warp_labels(scene: Scene, view_index: int, affine: Affine, canvas: Size, bod
     points, labelled3d = _stack([person.keypoints3d for person, _ in seen], axes=3)
     rotations = np.tile(np.eye(3), (len(seen), len(SMPL), 1, 1))
     betas = np.zeros((len(seen), body.num_betas))
+    has_body = np.zeros(len(seen), bool)
     for row, (person, _) in enumerate(seen):
-        if label := person.body:
+        if (label := person.body) and label.fingerprint:
             body.fingerprint.require(label.fingerprint, ("shape_space",), f"the labels of {scene.key.dataset}")
-            rotations[row], betas[row] = label.rotations, label.betas[: body.num_betas]
+        if label and label.suits(body.fingerprint):
+            rotations[row], betas[row], has_body[row] = label.rotations, label.betas[: body.num_betas], True
     if view.camera:
         points = view.camera.from_world(points)
         rotations[:, 0] = view.camera.rotation @ rotations[:, 0]
@@ -69,6 +72,7 @@ def warp_labels(scene: Scene, view_index: int, affine: Affine, canvas: Size, bod
         points, labelled3d = points[:, _SUPERSET_MIRROR] * _MIRROR, labelled3d[:, _SUPERSET_MIRROR]
         rotations = rotations[:, _SMPL_MIRROR] * np.outer(_MIRROR, _MIRROR)
 
+    absolute = np.array([person.absolute for person, _ in seen], bool)
     unlisted = [region.box for region in view.ignore] if view.all_people_listed else [frame_box(view.size)]
     return ViewLabels(
         boxes=boxes[kept],
@@ -78,9 +82,9 @@ def warp_labels(scene: Scene, view_index: int, affine: Affine, canvas: Size, bod
         labelled3d=labelled3d,
         rotations=rotations,
         betas=betas,
-        has_body=np.array([person.body is not None for person, _ in seen], bool),
-        depth=points[:, _ROOT, 2],
-        has_depth=labelled3d[:, _ROOT] & np.array([person.absolute for person, _ in seen], bool),
+        has_body=has_body,
+        depth=np.where(labelled3d[:, _ROOT], points[:, _ROOT, 2], points[:, _HIPS, 2].mean(1)),
+        has_depth=(labelled3d[:, _ROOT] | labelled3d[:, _HIPS].all(1)) & absolute & (view.camera is not None),
         ignore=np.concatenate([affine.apply_to_boxes(np.reshape(unlisted, (-1, 4))), whole[~kept]]),
     )
 

@@ -24,6 +24,12 @@ def true_hints(scene: Scene) -> tuple[Hint, ...]:
     return tuple(Hint(own) for own in map(np.array, boxes) if np.isfinite(own[:, 0]).sum() > 1)
 
 
+def missing_bodies(genders: set[str], open_body: bool, locations: Locations | None = None) -> list[str]:
+    """Returns a line for each absent file that SMPL labels need, beside the open body or the user's neutral SMPL."""
+    needed = [f"smpl_{gender}" for gender in sorted(genders) if gender != "neutral" or open_body]
+    return (locations or Locations.find()).missing(*needed) if needed else []
+
+
 class Truth:
     """Poses labels with the body that they state, on the host, so that loader threads never wait for an accelerator.
 
@@ -39,8 +45,16 @@ class Truth:
 
     def missing(self, genders: set[str]) -> list[str]:
         """Returns a line for each absent file that SMPL labels of these genders need."""
-        needed = [f"smpl_{gender}" for gender in sorted(genders) if gender != "neutral" or self._fingerprint.is_open]
-        return (self._locations or Locations.find()).missing(*needed)
+        return missing_bodies(genders, self._fingerprint.is_open, self._locations)
+
+    def adapted(self, person: Person) -> Person:
+        """Returns labels that can train the body in use: another body's give only their joints."""
+        if not (label := person.body):
+            return person
+        keypoints = person.keypoints3d or self.joints(person)
+        return dataclasses.replace(
+            person, keypoints3d=keypoints, body=label if label.suits(self._fingerprint) else None
+        )
 
     def body(self, label: BodyLabel) -> BodyModel:
         """Returns the body that a label belongs to."""
@@ -68,8 +82,8 @@ class Truth:
         """A body whose place is not stated goes to the labelled pelvis, or else to the origin."""
         if label.placed:
             return label.transl
-        pelvis = person.keypoints3d.as_skeleton(H36M).points[_PELVIS] if person.keypoints3d else np.zeros(3)
-        return pelvis - _posed(self._models(label)[1], label)[_PELVIS]
+        pelvis = person.keypoints3d.pelvis if person.keypoints3d else None
+        return (0 if pelvis is None else pelvis) - _posed(self._models(label)[1], label)[_PELVIS]
 
     def _models(self, label: BodyLabel) -> tuple[BodyModel, PointModel]:
         if label.fingerprint and label.gender == "neutral":
@@ -78,6 +92,10 @@ class Truth:
             return self._own
         if label.gender not in self._others:
             self._others[label.gender] = _on_host(self._load(label.gender))
+        if label.fingerprint:
+            self._others[label.gender][0].fingerprint.require(
+                label.fingerprint, ("shape_space",), "the labelled bodies"
+            )
         return self._others[label.gender]
 
     def _load(self, gender: str) -> BodyModel:

@@ -10,6 +10,7 @@ from typing import Any, cast
 import cv2
 import numpy as np
 
+from hmr_core.data.datasets.offer import Offer
 from hmr_core.data.datasets.table import GENDERS, NOBODY, Table
 from hmr_core.geometry.affine import Image, Size
 from hmr_core.geometry.camera import Camera
@@ -46,6 +47,10 @@ class Dataset:
         subject = self.table.scenes.subject
         starts = subject[np.append(True, subject[1:] != subject[:-1])]
         return {self.name: [name.decode() for name in dict.fromkeys(starts.tolist()) if name]}
+
+    @functools.cached_property
+    def offer(self) -> Offer:
+        return Offer.of(self.table)
 
     def __len__(self) -> int:
         return len(self.table.scenes)
