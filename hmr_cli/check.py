@@ -1,4 +1,4 @@
-"""Diagnose a calibrated rig before a long run: name the camera at fault, the likely mistake and the fix."""
+"""Diagnose a calibrated rig or a dataset before a long run: name the likely mistake and the fix."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import dataclasses
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from hmr_cli.options import at_least, first_given
 from hmr_cli.rig_options import Rig, add_rig_options, detect_sample, diagnose, open_rig
 from hmr_cli.status import DONE
 
@@ -16,15 +17,40 @@ if TYPE_CHECKING:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("take", type=Path, metavar="TAKE", help="a folder with a video or a folder for each camera")
-    add_rig_options(parser, required=True)
-    parser.add_argument("--single-view", metavar="W", help="BMP's weights, to detect people without --keypoints")
-    parser.add_argument("--body", metavar="FILE", help="the SMPL file of those weights, if not where their config says")
+    parser.add_argument(
+        "take",
+        type=Path,
+        metavar="TAKE_OR_DATASET",
+        help="with --calibration, a take; else a dataset's name, a folder of your own data or a COCO-format file",
+    )
+    parser.add_argument("--body", metavar="FILE", help="the SMPL file of the weights or labels, if not the usual one")
+    for_take = [
+        *add_rig_options(parser),
+        parser.add_argument("--single-view", metavar="W", help="BMP's weights, to detect people without --keypoints"),
+    ]
+    add = parser.add_argument_group("a dataset").add_argument
+    for_dataset = [
+        add("--split", help="by default, the one to train on"),
+        add("--option", metavar="KEY=VALUE", nargs="+", action="extend", help="its reader's options"),
+        add("--images", type=Path, metavar="DIR", help="a COCO-format file's photos, if not in its own folder"),
+        add("--scenes", type=at_least(1), metavar="N", help="how many to check (300)"),
+        add("--out", type=Path, metavar="FILE", help="the contact sheet (DATASET-SPLIT.jpg)"),
+        add("--overwrite", action="store_true", default=None, help="replace that file"),
+    ]
+    parser.set_defaults(for_take=[a.dest for a in for_take], for_dataset=[a.dest for a in for_dataset])
 
 
 def run(args: argparse.Namespace) -> int:
     from smpl_jax.errors import InputError
 
+    if args.calibration is None:
+        if given := first_given(args, args.for_take):
+            raise InputError(f"{given} is for a take. Add --calibration FILE, or omit it.")
+        from hmr_cli import dataset_check
+
+        return dataset_check.run(args)
+    if given := first_given(args, args.for_dataset):
+        raise InputError(f"{given} is for a dataset, and --calibration for a take. Omit one of them.")
     if args.keypoints and args.single_view:
         raise InputError("--keypoints and --single-view both supply detections. Give one of them.")
     return _check_take(args)

@@ -34,12 +34,12 @@ class Rig:
     detections: Mapping[int, Seen] | None
 
 
-def add_rig_options(parser: argparse.ArgumentParser, *, required: bool = False) -> list[argparse.Action]:
-    """Adds the options, and returns them. `required` is for `--calibration`."""
+def add_rig_options(parser: argparse.ArgumentParser) -> list[argparse.Action]:
+    """Adds the options, and returns them."""
     add = parser.add_argument_group("a calibrated take").add_argument
     several: dict[str, Any] = {"nargs": "+", "action": "extend"}
     return [
-        add("--calibration", type=Path, required=required, metavar="FILE", help="the cameras' calibration"),
+        add("--calibration", type=Path, metavar="FILE", help="the cameras' calibration"),
         add("--unit", metavar="U", help="its unit of length, such as m, cm or mm; by default the format's own"),
         add("--keypoints", type=Path, metavar="DIR", help="OpenPose-style JSON: DIR/<camera>/*.json, a file a frame"),
         add("--offset", type=_offset, metavar="CAMERA=N", help="its frame f + N shows the others' frame f", **several),
