@@ -30,6 +30,10 @@ from smpl_jax.errors import InputError
 Item = TypeVar("Item")
 Frames = Iterator[tuple[int, People]]
 
+_IF_NETWORK_FINDS_NOBODY = (
+    "The weights may not suit this footage: lower --threshold to see their best guess, or add --keypoints DIR."
+)
+
 
 class _Record:
     """The results so far, with what is to be said of them."""
@@ -38,6 +42,7 @@ class _Record:
         self._rig, self._errors = rig, ReprojectionErrors(rig.cameras)
         self.writer = results.RigResultsWriter(body, method, cameras=rig.cameras, up=up, frame_rate=rig.take.frame_rate)
         self.frames = 0
+        self._if_nobody = "Run hmr check on this take." if rig.detections is not None else _IF_NETWORK_FINDS_NOBODY
         self.tracks: set[int] = set()
         self.bad_fits: list[dict[str, int]] = []
 
@@ -65,7 +70,7 @@ class _Record:
 
     def report(self) -> None:
         if not self.writer.rows:
-            warnings.warn("Nobody was seen by two cameras at once. Run hmr check on this take.", stacklevel=1)
+            warnings.warn(f"Nobody was seen by two cameras at once. {self._if_nobody}", stacklevel=1)
             return
         width = max(map(len, [*self._rig.cameras, "camera"]))
         print(f"Reprojection error, in pixels:\n  {'camera':{width}}  median    mean  matched")
