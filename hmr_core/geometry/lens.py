@@ -38,6 +38,15 @@ class Lens:
             raise InputError(f"The {self.model} lens model takes {counts} finite coefficients; got {values.tolist()}.")
         object.__setattr__(self, "coefficients", tuple(values.tolist()))
 
+    @classmethod
+    def of_human36m(cls, k1: float, k2: float, p1: float, p2: float, k3: float) -> Lens:
+        """Returns Human3.6M's model, whose tangential term is `(p1 y + p2 x) (x, y) + r² (p2, p1)`.
+
+        OpenCV's has twice the first product, so the same numbers would be wrong there. Halving them, and restoring the
+        second product through the thin-prism terms, gives Human3.6M's formula exactly.
+        """
+        return cls((k1, k2, p1 / 2, p2 / 2, k3, 0, 0, 0, p2 / 2, 0, p1 / 2, 0))
+
     def distort(self, rays: Any) -> Any:
         """Returns where rays (*batch, 2) land, in NumPy or JAX.
 

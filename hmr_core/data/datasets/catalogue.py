@@ -17,6 +17,12 @@ from hmr_core.settings import from_dict
 from smpl_jax.errors import InputError, MissingFileError
 
 _MODULES: dict[str, str] = {
+    "h36m": "h36m",
+    "3dhp": "mpi3dhp",
+    "muco": "muco",
+    "mupots": "mupots",
+    "panoptic": "panoptic",
+    "3dpw": "pw3d",
     "coco": "coco",
     "mpii": "mpii",
     "lsp": "lsp",
