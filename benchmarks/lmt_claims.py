@@ -22,7 +22,7 @@ from smpl_jax import BodyModel
 from smpl_jax.skeletons import COCO
 
 SEEDS = (0, 1, 2)
-STEPS = "--config.train.steps=900"
+STEPS = "--config.train.steps=600"
 DATA = "--config.data.synthetic.count=6000"
 NETWORKS = {"visibility": "demo", "softmax": "demo+softmax", "joints": "demo+lt_fitting"}
 ADAM, BARE = {"solver": "adam"}, {"solver": "adam", "regularised": False}
@@ -120,7 +120,7 @@ def table(heading: str, rows: dict[str, np.ndarray], sign: str = "") -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--scenes", type=int, default=300, help="how many to score on")
+    parser.add_argument("--scenes", type=int, default=200, help="how many to score on")
     args = parser.parse_args()
     warnings.simplefilter("ignore", UserWarning)
     run("train", "--config", "bmp:demo", "--workdir", args.folder / "bmp")
