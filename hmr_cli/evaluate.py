@@ -1,108 +1,128 @@
-"""Score trained weights on a benchmark, and write a report with overlays."""
+"""Score weights or a results file on a benchmark and write a report, or compare several of them."""
 
 from __future__ import annotations
 
 import argparse
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from hmr_cli.options import (
-    LEVELS,
-    LMT_OPTIONS,
-    add_lmt_options,
-    add_output_options,
-    add_predictor_options,
-    at_least,
-    claim_results,
-    first_given,
-)
+from hmr_cli.options import LEVELS, add_lmt_options, add_output_options, add_predictor_options, at_least, first_given
 from hmr_cli.status import DONE
 
 if TYPE_CHECKING:
-    from hmr_core.evaluation.benchmark import Benchmark
-    from hmr_core.scene import Predictor
+    from hmr_core.evaluation.report import Report
+    from hmr_core.evaluation.tables import Table
 
-_SCENES, _VIEWS = 500, 4
-_OWN_OPTIONS = {"synthetic": ("level", "scenes", "seed"), "coco": ("data", "images")}
+_DATASETS = ("h36m", "panoptic", "mupots", "3dpw", "3dhp")
+_BELONGS_TO = {
+    **dict.fromkeys(("level", "scenes", "seed", "views"), ("synthetic",)),
+    **dict.fromkeys(("data", "split", "option"), ("coco", *_DATASETS)),
+    "images": ("coco",),
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("weights", help="a run folder, a weights file, or the authors' .pth")
-    parser.add_argument("--benchmark", required=True, choices=list(_OWN_OPTIONS))
+    parser.add_argument(
+        "runs",
+        nargs="+",
+        metavar="RUN",
+        help="a run folder, a weights file, the authors' .pth, any system's results.npz, or a report folder",
+    )
+    parser.add_argument("--benchmark", required=True, choices=["synthetic", "coco", *_DATASETS])
     add_output_options(parser)
     add_predictor_options(parser)
     parser.add_argument("--overlays", type=at_least(0), default=24, metavar="N", help="draw the first N scenes (24)")
+    parser.add_argument("--batch-size", type=at_least(1), default=1, metavar="N", help="scenes to predict at once (1)")
     synthetic = parser.add_argument_group("synthetic benchmark")
     synthetic.add_argument("--level", choices=LEVELS, help="by default full, or the one that a demo trains on")
-    synthetic.add_argument("--scenes", type=at_least(1), metavar="N", help=f"how many ({_SCENES})")
+    synthetic.add_argument("--scenes", type=at_least(1), metavar="N", help="how many (500)")
     synthetic.add_argument("--seed", type=at_least(0), help="another list of scenes (0)")
-    coco = parser.add_argument_group("coco benchmark")
-    coco.add_argument("--data", type=Path, metavar="FILE", help="a JSON file in COCO's keypoint format")
-    coco.add_argument("--images", type=Path, metavar="DIR", help="its photos' folder, if not the file's own")
+    synthetic.add_argument("--views", type=at_least(2), metavar="N", help="LMT's cameras around each scene (4)")
+    add = parser.add_argument_group("datasets").add_argument
+    add("--data", type=Path, metavar="PATH", help="its folder, if not the usual one; or a JSON file in COCO's format")
+    add("--images", type=Path, metavar="DIR", help="that file's photos, if not in its own folder")
+    add("--split", help="by default test, or COCO's val. 3dhp's all is the cross-dataset benchmark")
+    add("--option", metavar="KEY=VALUE", nargs="+", action="extend", help="its reader's options, such as stride=25")
     lmt = parser.add_argument_group("LMT")
-    lmt.add_argument("--views", type=at_least(2), metavar="N", help=f"cameras around each scene ({_VIEWS})")
-    lmt.add_argument("--boxes", choices=["found", "dataset"], help="where people's boxes come from; see the config")
+    lmt.add_argument("--boxes", choices=["found", "dataset"], help="where people's boxes come from")
     add_lmt_options(lmt)
 
 
 def run(args: argparse.Namespace) -> int:
-    from tqdm import tqdm
-
-    from hmr_cli.methods import method_of
-    from hmr_core.evaluation.benchmark import evaluate
-    from hmr_core.evaluation.report import PAGE_NAME
+    from hmr_cli.contestants import prepare
+    from hmr_core.evaluation.folder import PAGE_NAME
     from smpl_jax.errors import InputError
 
-    for name, options in _OWN_OPTIONS.items():
-        if name != args.benchmark and (given := first_given(args, options)):
-            raise InputError(f"{given} belongs to --benchmark {name}. Leave it out, or choose that benchmark.")
-    if args.benchmark == "coco" and not args.data:
-        raise InputError("--benchmark coco needs --data FILE, a JSON file in COCO's keypoint format.")
+    for option, benchmarks in _BELONGS_TO.items():
+        if args.benchmark not in benchmarks and (given := first_given(args, [option])):
+            owner = benchmarks[0] + " and the other datasets" * (len(benchmarks) > 1)
+            raise InputError(f"{given} belongs to --benchmark {owner}. Leave it out, or choose that benchmark.")
+    for name in args.runs:
+        path = Path(name).resolve()
+        if args.out.resolve() in (path.parent if path.name == "results.npz" else None, _report_folder(path)):
+            raise InputError(f"--out is the folder of {name}, which a report there would replace. Choose another.")
+    if len(set(args.runs)) < len(args.runs):
+        raise InputError("A run is named twice. Name each once.")
 
-    predictor, benchmark = _for_lmt(args) if method_of(args.weights) == "lmt" else _for_bmp(args)
-    claim_results(args)
-    with tqdm(total=len(benchmark.scenes), unit="scene", disable=None, leave=False) as bar:
-        report = evaluate(predictor, benchmark, args.out, args.overlays, bar.update)
-
-    print(report.title)
-    for label, value, meaning in report.rows():
-        print(f"  {label:<26}{value:>10}   {meaning}")
-    for flag in report.flags:
-        print(flag)
+    if len(args.runs) > 1:
+        _compare(args)
+    else:
+        folder = _report_folder(Path(args.runs[0]))
+        _print_report(prepare(str(folder / "results.npz") if folder else args.runs[0], args).score(args.out))
     print(f"The report is {args.out / PAGE_NAME}.")
     return DONE
 
 
-def _for_bmp(args: argparse.Namespace) -> tuple[Predictor, Benchmark]:
-    import bmp_jax
-    from hmr_core.evaluation.coco import CocoBenchmark
-    from hmr_core.evaluation.synthetic import SyntheticBenchmark
+def _report_folder(path: Path) -> Path | None:
+    """A run folder with a report in it still stands for its weights."""
+    folder = path.parent if path.name in ("report.json", "report.html") else path
+    has_weights = folder == path and (folder / "weights.safetensors").exists()
+    return folder if (folder / "report.json").is_file() and not has_weights else None
+
+
+def _compare(args: argparse.Namespace) -> None:
+    from hmr_cli.contestants import prepare
+    from hmr_core.evaluation import folder
+    from hmr_core.evaluation.comparison import Comparison
+    from hmr_core.evaluation.report import Report
     from smpl_jax.errors import InputError
 
-    bmp = bmp_jax.load(args.weights, args.body, threshold=args.threshold)
-    if given := first_given(args, ("views", "boxes", *LMT_OPTIONS)):
-        raise InputError(f"{given} is for LMT, and {args.weights} holds BMP's weights. Leave it out.")
-    body = bmp.body
-    if args.benchmark == "coco":
-        return bmp, CocoBenchmark(args.data, args.images)
-    level = args.level or bmp.config.benchmark_level
-    return bmp, SyntheticBenchmark(body, level, args.scenes or _SCENES, args.seed or 0)
+    reports = {name: Report.read(own) for name in args.runs if (own := _report_folder(Path(name)))}
+    for name, report in reports.items():
+        if (other := report.protocol.get("benchmark")) != args.benchmark:
+            raise InputError(f"{name} is a report on {other}, not on {args.benchmark}. Evaluate that run again.")
+    # Every run is loaded first, so that a mistake in the last does not wait for hours of the others.
+    waiting = {name: prepare(name, args) for name in args.runs if name not in reports}
+    folder.claim(args.out, args.overwrite)
+    for number, name in enumerate(args.runs, 1):
+        if name in waiting:
+            words = re.sub(r"[^\w.-]+", "-", "-".join(Path(name).parts[-2:])).strip("-.")[-60:]
+            reports[name] = waiting.pop(name).score(args.out / f"{number}-{words}", reuse=True)
+    comparison = Comparison({name: reports[name] for name in args.runs})
+    comparison.write(args.out)
+    print(comparison.title)
+    _print_table(comparison.table())
+    for flag in comparison.flags:
+        print(flag)
 
 
-def _for_lmt(args: argparse.Namespace) -> tuple[Predictor, Benchmark]:
-    from hmr_cli.methods import load_lmt
-    from hmr_core.evaluation.multiview import SyntheticRigBenchmark
-    from smpl_jax.errors import InputError
+def _print_report(report: Report) -> None:
+    print(report.title)
+    _print_table(report.scores_table())
+    for flag in report.flags:
+        print(flag)
 
-    if args.benchmark != "synthetic":
-        raise InputError(f"{args.weights} holds LMT's weights, which need several views. Use --benchmark synthetic.")
-    lmt = load_lmt(args, args.threshold)
-    return lmt, SyntheticRigBenchmark(
-        lmt.body,
-        args.level or lmt.config.benchmark_level,
-        args.scenes or _SCENES,
-        args.seed or 0,
-        views=args.views or _VIEWS,
-        boxes=(args.boxes or lmt.config.find.boxes) == "dataset",
-        indices=lmt.indices,
-    )
+
+def _print_table(table: Table) -> None:
+    headings = [*table.headings, ""]
+    lines = [
+        [row.label, *(f"{cell.text} {cell.span}".strip() if cell else "" for cell in row.cells), row.meaning]
+        for row in table.rows
+    ]
+    widths = [max(map(len, column)) for column in zip(headings, *lines, strict=True)]
+    shown = slice(None) if len(headings) == 3 else slice(-1)  # meanings fit beside one column of scores
+    for line in (headings, *lines):
+        print("  " + "   ".join([text.ljust(width) for text, width in zip(line, widths, strict=True)][shown]).rstrip())
+    for note in table.notes:
+        print(note)

@@ -45,8 +45,6 @@ def first_given(args: argparse.Namespace, names: Sequence[str]) -> str | None:
 
 
 def claim_results(args: argparse.Namespace) -> None:
-    """Readies `--out` for predictions. A report there goes too, as it would no longer describe them."""
-    from hmr_core.evaluation.report import JSON_NAME, PAGE_NAME
-    from hmr_core.io import outputs, photos, results
+    from hmr_core.evaluation.folder import claim
 
-    outputs.claim(args.out, (results.FILE_NAME, JSON_NAME, PAGE_NAME), photos.OVERLAYS, args.overwrite)
+    claim(args.out, args.overwrite)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path, PurePosixPath
@@ -21,10 +22,11 @@ Item = TypeVar("Item")
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Prediction:
-    """A scene, with its labels and its pixels in memory, and the people found in it."""
+    """A scene, with its labels and its pixels in memory, the people found in it, and the predictor's time for it."""
 
     scene: Scene
     people: People
+    seconds: float
     overlay: Image | None = None
 
 
@@ -34,6 +36,7 @@ def run_predictor(
     items: Iterable[Item],
     overlays: Path,
     overlay_count: int | None = None,
+    batch_size: int = 1,
 ) -> Iterator[Prediction | InputError]:
     """Yields, in order, each item's prediction, or the error that reading it gave.
 
@@ -44,6 +47,7 @@ def run_predictor(
         overlays: The folder for overlays, which take their source's name. A rig's is a mosaic of its views, named
             after the scene's subject, sequence and frame.
         overlay_count: How many of the first items get one; all by default.
+        batch_size: How many scenes the predictor is handed at once.
     """
     faces = predictor.body.faces
 
@@ -54,34 +58,46 @@ def run_predictor(
         except InputError as error:
             return error
 
-    def predict(scene: Scene | InputError) -> Prediction | InputError:
-        if isinstance(scene, InputError):
-            return scene
-        return Prediction(scene, predictor.predict([scene.without_labels()])[0])
+    def predict(loaded: Iterator[Scene | InputError]) -> Iterator[Prediction | InputError]:
+        while batch := list(itertools.islice(loaded, batch_size)):
+            shown, started = (
+                [scene.without_labels() for scene in batch if isinstance(scene, Scene)],
+                time.perf_counter(),
+            )
+            found = iter(predictor.predict(shown) if shown else ())
+            seconds = (time.perf_counter() - started) / max(len(shown), 1)
+            for scene in batch:
+                yield Prediction(scene, next(found), seconds) if isinstance(scene, Scene) else scene
 
     def draw(found: Prediction | InputError) -> Prediction | InputError:
         if isinstance(found, InputError):
             return found
-        source, overlay = _draw(found.scene, found.people, faces)
-        try:
-            write_image(overlays / _overlay_name(source), overlay)
-        except (OSError, ValueError) as error:  # the people found matter more than their picture
-            warnings.warn(f"The overlay of {source} cannot be written: {error}", stacklevel=1)
+        source, overlay = draw_scene(found.scene, found.people, faces)
+        save_overlay(overlays, source, overlay)
         return dataclasses.replace(found, overlay=overlay)
 
-    predictions = map(predict, prefetch(load, items))
+    predictions = predict(prefetch(load, items, ahead=3 + batch_size))
     yield from prefetch(draw, itertools.islice(predictions, overlay_count), ahead=2)
     yield from predictions
 
 
-def _draw(scene: Scene, people: People, faces: np.ndarray) -> tuple[str, Image]:
-    """Returns a scene's overlay, and what to name it after."""
+def draw_scene(scene: Scene, people: People | None, faces: np.ndarray) -> tuple[str, Image]:
+    """Returns what to name a scene's overlay after, and the overlay; without `people`, the plain picture."""
     views, key = [view for view in scene.views if view.camera], scene.key
-    if len(views) < 2 or people.intrinsics is not None:  # these people are in the first view's frame
+    if people is None and len(scene.views) == 1:
+        return scene.views[0].source, scene.views[0].load()
+    if people is not None and (people.intrinsics is not None or not views):  # they are in the first view's frame
         return scene.views[0].source, draw_people(scene.views[0].load(), people, faces)
     cameras = [view.camera for view in views if view.camera]
     mosaic = draw_views([view.load() for view in views], cameras, people, faces, [view.source for view in views])
     return f"{key.subject}/{key.sequence}/{key.frame:06d}", mosaic
+
+
+def save_overlay(folder: Path, source: str, overlay: Image) -> None:
+    try:
+        write_image(folder / _overlay_name(source), overlay)
+    except (OSError, ValueError) as error:  # the people found matter more than their picture
+        warnings.warn(f"The overlay of {source} cannot be written: {error}", stacklevel=1)
 
 
 def _overlay_name(source: str) -> Path:

@@ -1,76 +1,96 @@
-"""COCO's keypoint average precision."""
+"""COCO's keypoint average precision, as pycocotools computes it.
+
+One rule is added: in a view that may not list all its people, an unmatched detection is ignored if the box of its
+keypoints overlaps no labelled person's box.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
-from hmr_core.evaluation.matching import similarities
+from hmr_core.evaluation.ledger import Errors, Score, divided
+from hmr_core.evaluation.matching import similarities, touch_nobody
 from hmr_core.scene import People, Scene
 
 MAX_DETECTIONS = 20
 _THRESHOLDS = np.linspace(0.5, 0.95, 10)
 _RECALLS = np.linspace(0, 1, 101)
-_AREAS = {"all": (0, 1e10), "medium": (32**2, 96**2), "large": (96**2, 1e10)}
+_AREAS = ((0, 1e10), (32**2, 96**2), (96**2, 1e10))
+_ALL, _MEDIUM, _LARGE = range(len(_AREAS))
 
 
-class AveragePrecision:
-    """Accumulates images, then scores them as pycocotools does.
+@dataclasses.dataclass(frozen=True, eq=False)
+class Detections:
+    """How an image's detections fared, for each size of person and each threshold, and its numbers of people."""
 
-    One rule is added: in a view that may not list all its people, an unmatched detection is ignored if the box of its
-    keypoints overlaps no labelled person's box.
-    """
+    score: Float[np.ndarray, " detections"]
+    hit: Bool[np.ndarray, "areas thresholds detections"]
+    ignored: Bool[np.ndarray, "areas thresholds detections"]
+    people: Int[np.ndarray, " areas"]
 
-    def __init__(self) -> None:
-        self._scores: list[np.ndarray] = []
-        self._hits: dict[str, list[np.ndarray]] = {name: [] for name in _AREAS}
-        self._ignored: dict[str, list[np.ndarray]] = {name: [] for name in _AREAS}
-        self._truths = dict.fromkeys(_AREAS, 0)
-
-    def add(self, scene: Scene, people: People) -> None:
+    @classmethod
+    def judge(cls, scene: Scene, people: People) -> "Detections":
         view, labelled = scene.views[0], [sighting for _, sighting in scene.sighted(0)]
         truths = sorted([*labelled, *view.ignore], key=lambda truth: truth.order)
         order = np.argsort(-people.score, kind="stable")[:MAX_DETECTIONS]
         keypoints = people.pixels[order].astype(np.float64)
         table = similarities(keypoints, truths)
-        lowest, highest = keypoints.min(1), keypoints.max(1)
-        boxes = np.reshape([sighting.box for sighting in labelled], (-1, 4))
-        overlaps = ((lowest[:, None] < boxes[:, 2:]) & (highest[:, None] > boxes[:, :2])).all(-1).any(1)
-        excused = ~overlaps & (not view.all_people_listed)
+        excused = touch_nobody(keypoints, labelled) & (not view.all_people_listed)
 
         crowd = np.array([truth in view.ignore for truth in truths], bool)
         scorable = ~crowd & np.array([truth.keypoints is not None for truth in truths], bool)
-        true_areas, found_areas = np.array([truth.area for truth in truths]), (highest - lowest).prod(1)
-        self._scores.append(people.score[order])
-        for name, (low, high) in _AREAS.items():
+        true_areas, found_areas = np.array([truth.area for truth in truths]), np.ptp(keypoints, axis=1).prod(1)
+        rows = []
+        for low, high in _AREAS:
             counted = scorable & (true_areas >= low) & (true_areas <= high)
             hit, absorbed = _match_greedily(table, counted, crowd)
-            self._hits[name].append(hit)
-            self._ignored[name].append(absorbed | (~hit & (excused | (found_areas < low) | (found_areas > high))))
-            self._truths[name] += int(counted.sum())
-
-    def metrics(self) -> dict[str, float | None]:
-        """Returns the scores from 0 to 1, with None for a size of person that never occurs."""
-        (precision, recall), (medium, _), (large, _) = map(self._curves, _AREAS)
-        found = {"ap": precision, "ap50": precision[:1], "ap75": precision[5:6], "ap_medium": medium, "ap_large": large}
-        return {
-            name: float(values.mean()) if values.size else None for name, values in (found | {"ar": recall}).items()
-        }
+            ignored = absorbed | (~hit & (excused | (found_areas < low) | (found_areas > high)))
+            rows.append((hit, ignored, counted.sum()))
+        return cls(people.score[order], *map(np.array, zip(*rows, strict=True)))
 
     def counts(self) -> tuple[int, int, int]:
         """Returns the numbers of hits at OKS 0.5, of detections that count there, and of people."""
-        hits, ignored = (np.concatenate(table["all"], axis=1)[0] for table in (self._hits, self._ignored))
-        return int(hits.sum()), int((~ignored).sum()), self._truths["all"]
+        return int(self.hit[_ALL, 0].sum()), int((~self.ignored[_ALL, 0]).sum()), int(self.people[_ALL])
 
-    def _curves(self, area: str) -> tuple[np.ndarray, np.ndarray]:
-        """Returns each threshold's precision at the 101 recalls, and its highest recall."""
-        if not self._truths[area]:
-            return np.zeros(0), np.zeros(0)
-        order = np.argsort(-np.concatenate(self._scores), kind="stable")
-        hits, ignored = (np.concatenate(table[area], axis=1)[:, order] for table in (self._hits, self._ignored))
-        recall = hits.cumsum(1) / self._truths[area]
-        precision = np.pad(hits.cumsum(1) / (~ignored).cumsum(1).clip(min=1), ((0, 0), (0, 1)))
-        envelope = np.maximum.accumulate(precision[:, ::-1], axis=1)[:, ::-1]
-        sampled = [row[np.searchsorted(reached, _RECALLS)] for row, reached in zip(envelope, recall, strict=True)]
-        return np.array(sampled), hits.sum(1) / self._truths[area]
+
+def detections_column(items: Sequence[tuple[Scene, People]]) -> np.ndarray:
+    """Returns the column of the scenes that `average_precision` reads as "judged"."""
+    return np.array([Detections.judge(scene, people) for scene, people in items], object)
+
+
+def average_precision(errors: Errors) -> dict[str, Score]:
+    """Returns scores from 0 to 1, which are NaN for a size of person that never occurs. Each scene is a group."""
+    images = errors.scenes["judged"]
+    order = np.argsort(-np.concatenate([image.score for image in images]), kind="stable")
+    owner = np.repeat(np.arange(len(images)), [len(image.score) for image in images])[order]
+    hit = np.concatenate([image.hit for image in images], axis=-1)[..., order]
+    ignored = np.concatenate([image.ignored for image in images], axis=-1)[..., order]
+    people = np.array([image.people for image in images]).T
+
+    def precision(area: int, thresholds: Sequence[int], counts: np.ndarray) -> np.ndarray:
+        total, kept = counts @ people[area], ~ignored[area]
+        each = [_area_under(counts[:, owner[kept[t]]], hit[area, t, kept[t]], total) for t in thresholds]
+        return np.where(total > 0, np.mean(each, axis=0), np.nan)
+
+    every = range(len(_THRESHOLDS))
+    chosen = {"ap": (_ALL, every), "ap50": (_ALL, [0]), "ap75": (_ALL, [5])}
+    chosen |= {"ap_medium": (_MEDIUM, every), "ap_large": (_LARGE, every)}
+    scores: dict[str, Score] = {name: functools.partial(precision, *choice) for name, choice in chosen.items()}
+    return scores | {"ar": errors.ratio(np.bincount(owner, hit[_ALL].mean(0), len(images)), people[_ALL])}
+
+
+def _area_under(
+    counts: Float[np.ndarray, "samples detections"], hit: Bool[np.ndarray, " detections"], people: np.ndarray
+) -> Float[np.ndarray, " samples"]:
+    """Returns the mean precision at the 101 recalls, with each detection, best first, counted so many times."""
+    hits = counts[:, hit].cumsum(1)
+    precision = hits / counts.cumsum(1)[:, hit].clip(min=1)
+    envelope = np.maximum.accumulate(precision[:, ::-1], axis=1)[:, ::-1]
+    reached = np.searchsorted(_RECALLS, divided(hits, people[:, None], 0.0), side="right")
+    return (envelope * np.diff(reached, axis=1, prepend=0)).sum(1) / len(_RECALLS)
 
 
 def _match_greedily(

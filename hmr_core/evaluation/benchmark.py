@@ -1,104 +1,129 @@
-"""What a benchmark is, and the loop that runs one."""
+"""What a benchmark is: scenes, rows of errors for what is found in them, and scores made of those rows."""
 
-import time
-from collections.abc import Callable, Mapping
-from pathlib import Path
-from typing import Any, Protocol
+import abc
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-import jax
+import numpy as np
+from jaxtyping import Float
 
-from hmr_core.evaluation.report import Picture, Report, picture_of
+from hmr_core.evaluation.bodies import Contents
+from hmr_core.evaluation.ledger import Errors, Group, Rows, Score
+from hmr_core.evaluation.papers import Quotes
 from hmr_core.geometry.affine import Image
-from hmr_core.io import results
-from hmr_core.io.photos import OVERLAYS
-from hmr_core.pipeline import run_predictor
-from hmr_core.render.overlay import draw_views
-from hmr_core.scene import People, Predictor, Scene, SceneSource
-from hmr_core.subjects import Seen, overlap
-from smpl_jax.errors import InputError
+from hmr_core.scene import People, Scene, SceneKey, SceneSource
+from hmr_core.subjects import Seen
 
-_PICTURES_IN_PAGE = 12
+Items = Sequence[tuple[Scene, People]]
+Values = dict[str, float | None]
 
 
-class Benchmark(Protocol):
-    """Scenes, and a way to score what is found in them."""
+@dataclasses.dataclass(frozen=True, eq=False)
+class Details:
+    """What a report shows besides the scores.
 
-    @property
-    def title(self) -> str: ...
+    Attributes:
+        ranked_by: The metric that chooses the best and worst frames.
+        ranking: Its value for each person; NaN for one who was missed.
+        by_joint: Each metric's value for each joint.
+        curves: For each matching rule, by its label, the PCK at 0, 1, 2, ... millimetres.
+        threshold: The one that the benchmark's PCK uses.
+    """
 
-    @property
-    def scenes(self) -> SceneSource: ...
+    ranked_by: str
+    ranking: Float[np.ndarray, " people"]
+    by_joint: Mapping[str, Values] = dataclasses.field(default_factory=dict)
+    curves: Mapping[str, list[float]] = dataclasses.field(default_factory=dict)
+    threshold: float = 0
 
-    @property
-    def subjects(self) -> Seen:
-        """Whom the scenes show."""
 
-    @property
-    def wording(self) -> Mapping[str, tuple[str, str]]:
-        """The label and meaning of each metric that does not have its usual ones."""
+class Benchmark(abc.ABC):
+    """Takes scenes in any order, and scores them some at a time.
+
+    Attributes:
+        subjects: Whom the scenes show.
+        options: What chooses the scenes and what the predictor is told. `data` changes with the labels' files.
+        contents: What the predictions hold.
+        wording: The label and meaning of each metric that does not have its usual ones.
+        flags: Reasons to doubt the scores.
+        batch_size: How many scenes are scored together, which changes no score.
+    """
+
+    unit: Group = "scenes"
+    batch_size = 256
+
+    def __init__(
+        self, title: str, scenes: SceneSource, subjects: Seen, options: dict[str, Any], contents: Contents
+    ) -> None:
+        self.title, self.scenes, self.subjects, self.options, self.contents = title, scenes, subjects, options, contents
+        self.wording: dict[str, tuple[str, str]] = {}
+        self.flags: list[str] = []
+        self._waiting: list[tuple[Scene, People]] = []
+        self._parts: list[Rows] = []
+        self._keys: list[SceneKey] = []
+        self._ranks: list[Any] = []
+        self._errors: Errors | None = None
 
     def add(self, scene: Scene, people: People) -> None:
-        """Scores one scene."""
+        """Takes one scene, and what was found in it."""
+        views = tuple(dataclasses.replace(view, load=_no_pixels) for view in scene.views)
+        meshless = people if people.vertices is None else dataclasses.replace(people, vertices=None)
+        self._waiting.append((dataclasses.replace(scene, views=views), meshless))
+        self._keys.append(scene.key)
+        self._ranks.append(self._rank(scene))
+        self._errors = None
+        if len(self._waiting) >= self.batch_size:
+            self._score_waiting()
 
-    def metrics(self) -> dict[str, float | None]:
-        """Returns the scores so far; None where there was nothing to average."""
+    def errors(self) -> Errors:
+        """Returns the rows so far."""
+        if self._errors is None:
+            self._score_waiting()
+            self._errors = Errors.join(self._parts, self._keys, self._ranks, self.unit)
+        return self._errors
 
+    def scores(self) -> dict[str, Score]:
+        return {name: score for name, score in self._scores(self.errors()).items() if not self.why_not(name)}
+
+    def metrics(self) -> Values:
+        """Returns the scores so far; None where there was nothing to average, or a reason not to."""
+        errors = self.errors()
+        return {name: None if self.why_not(name) else errors.value(own) for name, own in self._scores(errors).items()}
+
+    def why_not(self, metric: str) -> str | None:
+        """Returns the reason why these predictions cannot have a score, if there is one."""
+        return None
+
+    def quotes(self) -> Quotes | None:
+        """Returns a paper's figures for this benchmark."""
+        return None
+
+    def source_of(self, scene: Scene) -> tuple[str, int]:
+        """Returns the `source` and `frame` of a scene's rows in a results file."""
+        return (scene.key.sequence, scene.key.frame) if self.contents.rig else (scene.views[0].source, 0)
+
+    @abc.abstractmethod
     def protocol(self) -> dict[str, Any]:
         """Returns every choice that the scores depend on."""
 
+    @abc.abstractmethod
+    def details(self) -> Details: ...
 
-def evaluate(
-    predictor: Predictor,
-    benchmark: Benchmark,
-    out: Path,
-    overlay_count: int,
-    on_scene: Callable[[], Any] = lambda: None,
-) -> Report:
-    """Runs a benchmark, and writes the report, the predictions and the first scenes' overlays into `out`."""
-    scenes, model, started = benchmark.scenes, predictor.describe(), time.perf_counter()
-    writer: results.ResultsWriter | results.RigResultsWriter = results.ResultsWriter(predictor)
-    if len(scenes[0].views) > 1:
-        writer = results.RigResultsWriter(predictor.body, model, cameras=None, up=scenes[0].up, frame_rate=None)
-    pictures: list[Picture] = []
-    for found in run_predictor(predictor, scenes.__getitem__, range(len(scenes)), out / OVERLAYS, overlay_count):
-        if isinstance(found, InputError):
-            raise found  # a score that left the image out would not be the benchmark's
-        scene = found.scene
-        benchmark.add(scene, found.people)
-        if isinstance(writer, results.RigResultsWriter):
-            cameras = {view.source: view.camera for view in scene.views if view.camera}
-            writer.add(scene.key.sequence, scene.key.frame, None, found.people, cameras)
-        else:
-            writer.add(scene.views[0], found.people)
-        if found.overlay is not None and len(pictures) < _PICTURES_IN_PAGE:
-            pictures.append(picture_of(*_plain(scene, predictor), found.overlay))
-        on_scene()
-    run = {
-        "body": predictor.body.fingerprint.name,
-        "device": jax.devices()[0].device_kind,
-        "seconds": round(time.perf_counter() - started, 1),
-    }
-    flags = [
-        f"Overlap: training saw {', '.join(subjects) or 'a dataset named'}{' of' * bool(subjects)} {dataset}, "
-        "as this benchmark does. These may not be scores on unseen people."
-        for dataset, subjects in overlap(model.get("trained_on", {}), benchmark.subjects).items()
-    ]
-    report = Report(
-        benchmark.title, benchmark.metrics(), benchmark.protocol(), model | run, pictures, flags, benchmark.wording
-    )
-    writer.write(out / results.FILE_NAME)
-    report.write(out)
-    return report
+    @abc.abstractmethod
+    def _rows(self, items: Items) -> Rows: ...
+
+    @abc.abstractmethod
+    def _scores(self, errors: Errors) -> dict[str, Score]: ...
+
+    def _rank(self, scene: Scene) -> Any:
+        return scene.key.subject, scene.key.sequence, scene.key.frame, scene.views[0].source
+
+    def _score_waiting(self) -> None:
+        if self._waiting:
+            self._parts.append(self._rows(self._waiting))
+            self._waiting = []
 
 
-def _plain(scene: Scene, predictor: Predictor) -> tuple[str, Image]:
-    """Returns a scene's caption, and its picture without meshes."""
-    images, names = [view.load() for view in scene.views], [view.source for view in scene.views]
-    if len(images) == 1:
-        return names[0], images[0]
-    return f"Scene {scene.key.frame}", draw_views(images, scene.cameras(), None, predictor.body.faces, names)
-
-
-def share(part: float, whole: float) -> float:
-    """Returns a ratio that is 0, not undefined, when there was nothing to count."""
-    return part / whole if whole else 0.0
+def _no_pixels() -> Image:
+    raise AssertionError("Scoring reads no image, so none is kept while a batch fills.")

@@ -1,54 +1,98 @@
-"""The meshes' projected keypoints, scored against a COCO-format file."""
+"""The meshes' projected keypoints, scored against COCO or a file in its format."""
 
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from hmr_core.data.coco import CocoScenes
-from hmr_core.evaluation.average_precision import MAX_DETECTIONS, AveragePrecision
-from hmr_core.evaluation.benchmark import share
+from hmr_core.data.datasets import Dataset
+from hmr_core.data.datasets.cache import digest, file_states
+from hmr_core.data.datasets.coco import read_file
+from hmr_core.evaluation.average_precision import MAX_DETECTIONS, average_precision, detections_column
+from hmr_core.evaluation.benchmark import Benchmark, Details, Items
+from hmr_core.evaluation.bodies import Contents
+from hmr_core.evaluation.ledger import Errors, Rows, Score
 from hmr_core.evaluation.matching import match_one_to_one, similarities
 from hmr_core.scene import People, Scene
-from hmr_core.subjects import Seen
 
 
-class CocoBenchmark:
-    """OKS average precision on every photo of the file."""
+class CocoBenchmark(Benchmark):
+    """OKS average precision on every photo.
 
-    def __init__(self, annotations: Path, images: Path | None = None) -> None:
-        self.scenes = CocoScenes(annotations, images)
-        self.title = f"COCO keypoints: {self.scenes.name}"
-        self.subjects: Seen = {self.scenes.name: []}
-        self.wording: dict[str, tuple[str, str]] = {}
-        self._annotations = annotations
-        self._precision = AveragePrecision()
-        self._similarity_sum, self._partly_listed = 0.0, 0
+    Args:
+        data: A JSON file, or the dataset.
+        images: The folder of that file's photos, if not its own.
+        require_images: False for stored predictions, which are scored without.
+    """
 
-    def add(self, scene: Scene, people: People) -> None:
-        self._precision.add(scene, people)
-        table = similarities(people.pixels, [sighting for _, sighting in scene.sighted(0) if sighting.keypoints])
-        self._similarity_sum += float(table[match_one_to_one(table, threshold=0)].sum())
-        self._partly_listed += not scene.views[0].all_people_listed
+    unit = "photos"
 
-    def metrics(self) -> dict[str, float | None]:
-        hits, detections, people = self._precision.counts()
-        return self._precision.metrics() | {
-            "recall": share(hits, people),
-            "precision": share(hits, detections),
-            "mean_oks": share(self._similarity_sum, people),
-        }
+    def __init__(
+        self,
+        data: Path | Dataset,
+        images: Path | None = None,
+        *,
+        contents: Contents | None = None,
+        require_images: bool = True,
+    ) -> None:
+        if isinstance(data, Dataset):
+            dataset = data
+        elif require_images or not data.is_file():
+            dataset = CocoScenes(data, images)
+        else:
+            table, state = read_file(data).ordered(), digest(file_states([data.absolute()]))
+            dataset = Dataset(data.name, "", table, images or data.parent, state)
+        self._facts = {"data": str(dataset.root if data is dataset else data)}
+        self._facts |= {"split": dataset.split, "labels": dataset.notes["labels"]} if dataset.split else {}
+        title = f"COCO keypoints: {self._facts.get('labels', dataset.name)}"
+        options = {"benchmark": "coco", "data": dataset.digest}
+        super().__init__(title, dataset, {dataset.name: []}, options, contents or Contents(None))
+        # Equal scores rank by image id, as in pycocotools.
+        self._places = {source.decode(): row for row, source in enumerate(dataset.table.views.source.tolist())}
 
     def protocol(self) -> dict[str, Any]:
-        _, detections, people = self._precision.counts()
+        scenes = self.errors().scenes
+        source = "regressed from each mesh and projected into the original photo"
         return {
             "benchmark": "coco",
-            "data": str(self._annotations),
+            **self._facts,
             "images": len(self.scenes),
-            "people": people,
-            "detections": detections,
-            "keypoints": "COCO's 17, regressed from each mesh and projected into the original photo",
+            "people": int(scenes["people"].sum()),
+            "detections": int(scenes["detections"].sum()),
+            "keypoints": f"COCO's 17, {source if self.contents.body else 'as the results give them'}",
             "matching": f"COCO's: greedy by score and one to one, on the best {MAX_DETECTIONS} detections of a photo",
             "ignored": "detections that match a crowd or a person without keypoints; and, in photos that may not list "
             "everyone, unmatched detections whose keypoints' box overlaps no labelled person's box",
-            "images_that_may_not_list_everyone": self._partly_listed,
+            "images_that_may_not_list_everyone": int(scenes["partly_listed"].sum()),
             "hints": "none",
         }
+
+    def details(self) -> Details:
+        return Details("mean_oks", self.errors().people["oks"])
+
+    def _rank(self, scene: Scene) -> int:
+        return self._places[scene.views[0].source]
+
+    def _rows(self, items: Items) -> Rows:
+        judged, each = detections_column(items), [_similarity_of_each(*item) for item in items]
+        scenes = dict(zip(("hits", "detections", "people"), np.array([one.counts() for one in judged]).T, strict=True))
+        scenes |= {"judged": judged, "partly_listed": np.array([not s.views[0].all_people_listed for s, _ in items])}
+        return Rows(np.repeat(np.arange(len(items)), list(map(len, each))), {"oks": np.concatenate(each)}, scenes)
+
+    def _scores(self, errors: Errors) -> dict[str, Score]:
+        scenes = errors.scenes
+        return average_precision(errors) | {
+            "recall": errors.ratio(scenes["hits"], scenes["people"], empty=0.0),
+            "precision": errors.ratio(scenes["hits"], scenes["detections"], empty=0.0),
+            "mean_oks": errors.ratio(errors.per_scene(errors.people["oks"]), scenes["people"], empty=0.0),
+        }
+
+
+def _similarity_of_each(scene: Scene, people: People) -> np.ndarray:
+    """Returns the OKS of everyone who has keypoints, matched one to one; NaN for whoever is left over."""
+    table = similarities(people.pixels, [sighting for _, sighting in scene.sighted(0) if sighting.keypoints])
+    rows, columns = match_one_to_one(table, threshold=0)
+    values = np.full(table.shape[1], np.nan)
+    values[columns] = table[rows, columns]
+    return values

@@ -1,119 +1,82 @@
-"""Generated scenes with poses of subjects that training never samples, scored in 3D."""
+"""Generated scenes with poses of subjects that training never samples, scored in 3D from one view."""
 
-import collections
 from typing import Any
 
-import jax
-import jax.numpy as jnp
-import numpy as np
-from jaxtyping import Array, Float
-
-from hmr_core.data.poses import PosePrior
 from hmr_core.data.synthetic import LEVELS, VERSION, SyntheticScenes
 from hmr_core.data.synthetic.generator import MIN_VISIBLE_SHARE
-from hmr_core.evaluation.average_precision import AveragePrecision
-from hmr_core.evaluation.benchmark import share
-from hmr_core.evaluation.matching import match_one_to_one, similarities
-from hmr_core.evaluation.metrics import distances, procrustes
-from hmr_core.scene import People, Scene
+from hmr_core.evaluation.average_precision import average_precision, detections_column
+from hmr_core.evaluation.batch import Batch
+from hmr_core.evaluation.benchmark import Items
+from hmr_core.evaluation.bodies import BodyMaker, Contents
+from hmr_core.evaluation.ledger import Errors, Rows, Score, measured_mean
+from hmr_core.evaluation.matching import MIN_SIMILARITY
+from hmr_core.evaluation.meshes import Columns, MeshBenchmark
 from smpl_jax import BodyModel
-from smpl_jax.rotations import matrix_from_rotvec
-from smpl_jax.skeletons import H36M
-
-_MIN_SIMILARITY = 0.5
-_PCK_METRES = 0.15
-_SCORED = [index for index, joint in enumerate(H36M.joints) if joint not in ("pelvis", "spine", "jaw")]
-_FACING_CAMERA = np.diag([1.0, -1.0, -1.0])
 
 
-class SyntheticBenchmark:
-    """Detection and mesh errors on a fixed list of scenes."""
+class SyntheticBenchmark(MeshBenchmark):
+    """Detection and mesh errors on a fixed list of scenes.
 
-    def __init__(self, body: BodyModel, level: str, count: int, seed: int = 0) -> None:
-        self.scenes = SyntheticScenes(body, level, poses="held_out", seed=seed, count=count)
-        self.title = f"Synthetic benchmark, version {VERSION}, level {level}"
-        self.subjects = {self.scenes.name: list(self.scenes.prior.subjects)}
-        self.wording: dict[str, tuple[str, str]] = {}
-        self._body, self._level, self._seed = body, level, seed
-        self._precision = AveragePrecision()
-        self._errors: dict[str, list[float]] = collections.defaultdict(list)
-        self._people = self._detections = 0
-        self._mean_pose = PosePrior.load("train").mean_pose
+    Args:
+        contents: For predictions that hold less than this body's parameters.
+    """
 
-    def add(self, scene: Scene, people: People) -> None:
-        view, truths = scene.views[0], scene.sighted(0)
-        self._precision.add(scene, people)
-        rows, columns = match_one_to_one(similarities(people.pixels, [seen for _, seen in truths]), _MIN_SIMILARITY)
-        unmatched = np.delete(people.pixels, rows, axis=0)
-        excused, _ = match_one_to_one(similarities(unmatched, view.ignore), _MIN_SIMILARITY)
-        self._people += len(truths)
-        self._detections += len(people) - len(excused)
-        for row, column in zip(rows, columns, strict=True):
-            label = truths[column][0].body
-            assert label and view.camera
-            rotations = np.concatenate([view.camera.rotation @ label.rotations[:1], label.rotations[1:]])
-            pose = np.concatenate([people.global_orient[row], people.body_pose[row]]).reshape(-1, 3)
-            posed = _pose_four(self._body, rotations, label.betas, pose, people.betas[row], self._mean_pose)
-            (true, predicted, mean, oriented), vertex_error = jax.device_get(posed)
-            errors = distances(predicted, true)
-            for name, value in {
-                "mpjpe": errors,
-                "pa_mpjpe": distances(procrustes(predicted, true), true),
-                "pve": vertex_error,
-                "mean_pose_mpjpe": distances(mean, true),
-                "oriented_mean_pose_mpjpe": distances(oriented, true),
-            }.items():
-                self._errors[name].append(1000 * float(value.mean()))
-            self._errors["pck"].append(float((errors < _PCK_METRES).mean()))
-
-    def metrics(self) -> dict[str, float | None]:
-        errors, matched, precision = self._errors, len(self._errors["pck"]), self._precision.metrics()
-        names = ("mpjpe", "mean_pose_mpjpe", "oriented_mean_pose_mpjpe", "pa_mpjpe", "pve")
-        return {
-            "recall": share(matched, self._people),
-            "precision": share(matched, self._detections),
-            **{name: sum(errors[name]) / matched if matched else None for name in names},
-            "mpjpe_over_mean_pose": sum(errors["mpjpe"]) / sum(errors["mean_pose_mpjpe"]) if matched else None,
-            "pck_matched": sum(errors["pck"]) / matched if matched else None,
-            "pck_all": share(sum(errors["pck"]), self._people),
-            "ap": precision["ap"],
-            "ap50": precision["ap50"],
-        }
+    def __init__(
+        self, body: BodyModel, level: str, count: int, seed: int = 0, *, contents: Contents | None = None
+    ) -> None:
+        self._source = scenes = SyntheticScenes(body, level, poses="held_out", seed=seed, count=count)
+        super().__init__(
+            f"Synthetic benchmark, version {VERSION}, level {level}",
+            scenes,
+            {scenes.name: list(scenes.prior.subjects)},
+            {"benchmark": "synthetic", "version": VERSION, "level": level, "scenes": count, "seed": seed},
+            BodyMaker(contents or Contents(body), "joints", body=body),
+        )
 
     def protocol(self) -> dict[str, Any]:
-        supplied = "h36m" in self._body.supplied_regressors and not self._body.fingerprint.is_open
+        body = self.contents.body
+        supplied = body and "h36m" in body.supplied_regressors and not body.fingerprint.is_open
+        source = "J_regressor_h36m" if supplied else "the body's superset" if body else self.contents.regressor()
         return {
-            "benchmark": "synthetic",
-            "version": VERSION,
-            "level": self._level,
-            "scenes_show": LEVELS[self._level].description,
-            "scenes": len(self.scenes),
-            "seed": self._seed,
-            "image_size": list(LEVELS[self._level].size),
-            "pose_subjects": list(self.scenes.prior.subjects),
-            "people": self._people,
-            "detections": self._detections,
-            "matched": len(self._errors["pck"]),
-            "matching": f"one to one at OKS {_MIN_SIMILARITY} or more, by COCO's 17 keypoints and silhouette area",
+            **describe_scenes(self.options, self._source),
+            **self._counts(),
+            "matching": f"one to one at OKS {MIN_SIMILARITY} or more, by COCO's 17 keypoints and silhouette area",
             "ignored": f"people who show under {MIN_VISIBLE_SHARE:.0%} of their silhouette, and detections of them",
-            "joints": "the 14 of Human3.6M's protocol, from "
-            + ("J_regressor_h36m" if supplied else "the body's superset"),
+            "joints": f"the 14 of Human3.6M's protocol, from {source}",
             "root": "the regressed pelvis; 3D errors and baselines are averaged over matched people",
             "mean_pose": "the training subjects' mean pose and the mean shape, upright and facing the camera",
             "hints": "the camera's intrinsics",
         }
 
+    def _rows(self, items: Items) -> Rows:
+        rows = super()._rows(items)
+        return Rows(rows.scene, rows.people, {**rows.scenes, "judged": detections_column(items)})
 
-@jax.jit
-def _pose_four(
-    body: BodyModel, true_rotations: Array, true_betas: Array, pose: Array, betas: Array, mean_pose: Array
-) -> tuple[Float[Array, "4 14 3"], Float[Array, " vertices"]]:
-    """Returns root-relative joints of the truth, the prediction and both baselines, and the vertices' errors."""
-    mean = matrix_from_rotvec(mean_pose)
-    baselines = [mean.at[0].set(root) for root in (_FACING_CAMERA, true_rotations[0])]
-    shapes = jnp.zeros((4, body.num_betas)).at[0].set(true_betas).at[1, : len(betas)].set(betas)
-    output = body.pose(jnp.stack([true_rotations, matrix_from_rotvec(pose), *baselines]), shapes)
-    joints = body.keypoints(output, "h36m")
-    root = joints[:, :1]
-    vertices = output.vertices - root
-    return (joints - root)[:, _SCORED], jnp.linalg.norm(vertices[1] - vertices[0], axis=-1)
+    def _measure(self, batch: Batch) -> tuple[Columns, Columns]:
+        match, scenes = self._match_in_image(batch)
+        return self._from_one_view(batch, match[None]) | {"pve": batch.vertex_errors(match, relative=True)}, scenes
+
+    def _scores(self, errors: Errors) -> dict[str, Score]:
+        people, precision = errors.people, average_precision(errors)
+        names = ("mean_pose_mpjpe", "oriented_mean_pose_mpjpe", "pa_mpjpe", "pve")
+        totals = errors.per_scene(measured_mean(people["joints"])), errors.per_scene(people["mean_pose_mpjpe"])
+        return {
+            **self._detection(errors),
+            "mpjpe": self._mpjpe(errors),
+            **{name: errors.mean(people[name]) for name in names},
+            "mpjpe_over_mean_pose": errors.ratio(*totals),
+            "pck_matched": self._pck(errors),
+            "pck_all": self._pck(errors, with_misses=True),
+            "ap": precision["ap"],
+            "ap50": precision["ap50"],
+        }
+
+
+def describe_scenes(options: dict[str, Any], scenes: SyntheticScenes) -> dict[str, Any]:
+    """Returns the part of a protocol that says which scenes these are."""
+    level = LEVELS[options["level"]]
+    return {name: value for name, value in options.items() if name != "boxes"} | {
+        "scenes_show": level.description,
+        "image_size": list(level.size),
+        "pose_subjects": list(scenes.prior.subjects),
+    }

@@ -4,7 +4,7 @@ import dataclasses
 import json
 import os
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -50,13 +50,14 @@ class ResultsWriter:
             "assumed": view.camera is None,
         }
         self._frames.append({"source": view.source, "frame": 0, "time": None, "people": len(people)})
-        self._people.append(dataclasses.replace(people, track=people.track + self.rows, vertices=None))
+        labels = {"source": np.full(len(people), view.source), "track": people.track + self.rows}
+        self._people.append(dataclasses.replace(people, **labels, vertices=None))
         self.rows += len(people)
 
     def add_unreadable(self, source: str) -> None:
         self._unreadable.append(source)
 
-    def write(self, path: Path, *, complete: bool = True) -> None:
+    def write(self, path: Path, *, complete: bool = True, **more_meta: Any) -> None:
         """Writes the file. `complete` is false if the run was stopped before its last input."""
         meta = {
             **self._record,
@@ -67,6 +68,7 @@ class ResultsWriter:
             "frames": self._frames,
             "unreadable": self._unreadable,
             "complete": complete,
+            **more_meta,
         }
         _save(path, meta, [people.columns() for people in self._people] or [_no_rows(_ROW_SHAPES | _ONE_CAMERA_SHAPES)])
 
@@ -122,6 +124,20 @@ class RigResultsWriter:
             for part in self._parts or [_no_rows(_ROW_SHAPES)]
         ]
         _save(path, {**self._record, "frames": self._frames, "unreadable": [], "complete": complete} | more_meta, parts)
+
+
+def join_results(parts: Sequence[Path], path: Path, without: Collection[str] = (), **more_meta: Any) -> None:
+    """Writes the files of one run's consecutive parts as one, `without` the keys of `meta` that were each part's."""
+    pieces, frames, cameras, rows = [], [], {}, 0
+    for part in parts:
+        people, meta = load_results(part)
+        first_track = rows if meta["coordinates"] == "camera" else 0
+        pieces.append(people.columns() | {"track": people.track + first_track})
+        frames += meta["frames"]
+        cameras |= meta["cameras"]
+        rows += len(people)
+    meta = {key: value for key, value in meta.items() if key not in without} | {"cameras": cameras, "frames": frames}
+    _save(path, meta | more_meta, [piece for piece in pieces if len(piece["score"])] or pieces[:1])
 
 
 def _describe(cameras: Mapping[str, Camera]) -> dict[str, dict[str, Any]]:

@@ -1,0 +1,202 @@
+"""For `evaluate`: weights or a results file, loaded together with the benchmark that the arguments describe."""
+
+import argparse
+import dataclasses
+import hashlib
+import warnings
+from pathlib import Path
+from typing import Any, NoReturn
+
+from tqdm import tqdm
+
+import smpl_jax
+from hmr_cli.methods import load_lmt, method_of
+from hmr_cli.options import LMT_OPTIONS, first_given
+from hmr_core import weights
+from hmr_core.bodies import OPEN
+from hmr_core.data.datasets import Locations, open_dataset
+from hmr_core.data.datasets.catalogue import require_nothing_missing
+from hmr_core.evaluation import catalogue
+from hmr_core.evaluation.benchmark import Benchmark
+from hmr_core.evaluation.bodies import Contents
+from hmr_core.evaluation.coco import CocoBenchmark
+from hmr_core.evaluation.folder import JSON_NAME
+from hmr_core.evaluation.multiview import SyntheticRigBenchmark
+from hmr_core.evaluation.predictions import ResultsFile
+from hmr_core.evaluation.published import Request
+from hmr_core.evaluation.report import Report
+from hmr_core.evaluation.running import Output, evaluate, evaluate_file, identity_of
+from hmr_core.evaluation.synthetic import SyntheticBenchmark
+from hmr_core.scene import Predictor
+from smpl_jax import BodyModel
+from smpl_jax.errors import InputError, MissingFileError
+
+_SYNTHETIC = {"level": "full", "scenes": 500, "seed": 0, "views": 4}
+_NEEDS = {
+    "coco": ("pixels", "score"),
+    "synthetic": ("joints", "pixels", "cameras"),
+    "mupots": ("joints", "pixels", "cameras"),
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Contestant:
+    """What is scored, and on what. `files` holds the digests of what it was loaded from."""
+
+    method: Predictor | ResultsFile
+    benchmark: Benchmark
+    files: dict[str, str]
+    args: argparse.Namespace
+
+    def score(self, out: Path, reuse: bool = False) -> Report:
+        """Writes the report. With `reuse`, one of this very evaluation that is already there is kept."""
+        method, benchmark, args = self.method, self.benchmark, self.args
+        if reuse and not args.overwrite and (out / JSON_NAME).is_file():
+            earlier = Report.read(out)
+            if earlier.identity == identity_of(method.describe(), benchmark, self.files):
+                return earlier
+        with tqdm(total=len(benchmark.scenes), unit="scene", disable=None, leave=False) as bar:
+            output = Output(out, args.overlays, args.overwrite, bar.update)
+            if isinstance(method, ResultsFile):
+                return evaluate_file(method, benchmark, output, self.files)
+            return evaluate(method, benchmark, output, self.files, args.batch_size)
+
+
+def prepare(name: str, args: argparse.Namespace) -> Contestant:
+    if Path(name).suffix.lower() == ".npz":
+        return _stored(Path(name), args)
+    rig = method_of(name) == "lmt"
+    if args.benchmark not in (suitable := ["synthetic", *["coco"] * (not rig), *catalogue.names(rig=rig)]):
+        needs = "LMT's weights, which need several views" if rig else "BMP's weights, which see one view"
+        raise InputError(f"{name} holds {needs}. Use --benchmark {', '.join(suitable[:-1])} or {suitable[-1]}.")
+    if not rig:
+        _refuse(args, ("views", "boxes", *LMT_OPTIONS), f"is for LMT, and {name} holds BMP's weights")
+    try:
+        predictor = (
+            load_lmt(argparse.Namespace(**vars(args), weights=name), args.threshold) if rig else _bmp(name, args)
+        )
+        contents = Contents(predictor.body, indices=predictor.indices if rig else None, rig=rig)
+    except MissingFileError as error:
+        _list_missing(args, str(error), rig, images=True)
+    defaults = {"level": predictor.config.benchmark_level}
+    defaults |= {"boxes": predictor.config.find.boxes} if rig and args.benchmark == "synthetic" else {}
+    paths = {"weights": name} | (
+        {key: getattr(args, key) for key in ("single_view", "pelvis", "vposer")} if rig else {}
+    )
+    files = {key.replace("_", "-"): _digest(Path(path)) for key, path in paths.items() if path and Path(path).exists()}
+    return Contestant(predictor, _benchmark(args, contents, defaults, predictor.body, images=True), files, args)
+
+
+def _bmp(name: str, args: argparse.Namespace) -> Any:
+    import bmp_jax
+
+    return bmp_jax.load(name, args.body, threshold=args.threshold)
+
+
+def _stored(path: Path, args: argparse.Namespace) -> Contestant:
+    _refuse(args, ("threshold", "boxes", *LMT_OPTIONS), f"is for weights, and {path} holds predictions")
+    stored = ResultsFile(path)
+    own = stored.meta.get("benchmark", {})
+    defaults = {"boxes": ""} | (own if own.get("benchmark") == args.benchmark else {})
+    for option in ("level", "seed", "views") if args.benchmark == "synthetic" else ():
+        if option in defaults and getattr(args, option) not in (None, defaults[option]):
+            raise InputError(f"{path} was made with --{option} {defaults[option]}, so for other scenes. Leave it out.")
+    rig = stored.rig and args.benchmark in ("synthetic", *catalogue.names(rig=True))
+    if stored.rig and not rig and "coordinates" in stored.meta:
+        raise InputError(f"{path} holds a rig's results, and {args.benchmark} scores single images.")
+    if not rig:
+        _refuse(args, ("views",), f"is for a rig's results, and {path} holds those of single images")
+    body = _body_of(stored, args, rig)
+    contents = stored.complete(body, _NEEDS.get(args.benchmark, ("joints", "cameras")), rig=rig)
+    benchmark = _benchmark(args, contents, defaults, body, images=False)
+    return Contestant(stored, benchmark, {"results": _digest(path)}, args)
+
+
+def _body_of(stored: ResultsFile, args: argparse.Namespace, rig: bool) -> BodyModel | None:
+    """Returns the body of a file's parameters, or of the synthetic scenes that it is scored on."""
+    named, locations, synthetic = stored.fingerprint, Locations.find(), args.benchmark == "synthetic"
+    if not (stored.has_parameters or synthetic):
+        return None
+    if synthetic and not (args.body or named):
+        if stored.has_parameters:
+            warnings.warn(f"{stored.path} names no body, so it is taken to be the open one. See --body.", stacklevel=1)
+        return smpl_jax.load(OPEN)
+    source = args.body or (OPEN if named and named.is_open else locations.file("smpl_neutral"))
+    if source == OPEN:
+        return smpl_jax.load(OPEN)
+    if not args.body and args.benchmark == "coco" and not (named and Path(source).exists()) and stored.has_keypoints:
+        return None  # a body would only draw the pictures
+    if not args.body and not Path(source).exists():
+        whose = f"holds {named.name}'s parameters" if named else "names no body, so its parameters count as SMPL's"
+        fix = f"Name their body with --body FILE{' or --body open' * (not named)}, or add"
+        _list_missing(args, f"{stored.path} {whose}. {fix} {locations.missing('smpl_neutral')[0]}", rig, images=False)
+    regressors: dict[str, Any] = {}
+    for key in ("extra_regressor", "h36m_regressor"):
+        usual = locations.file(key)
+        regressors[key] = next(filter(Path.is_file, (Path(source).with_name(usual.name), usual)), None)
+    return smpl_jax.load(source, **regressors)
+
+
+def _list_missing(args: argparse.Namespace, line: str, rig: bool, *, images: bool) -> NoReturn:
+    """Reports a file that the method lacks, together with any that the benchmark does."""
+    if args.benchmark in catalogue.names(rig=rig):
+        bodiless = Contents(None, "points", rig=rig)
+        catalogue.open_benchmark(args.benchmark, _request(args, {}), bodiless, images=images, also_missing=[line])
+    raise MissingFileError(line)
+
+
+def _benchmark(
+    args: argparse.Namespace, contents: Contents, defaults: dict[str, Any], body: BodyModel | None, *, images: bool
+) -> Benchmark:
+    if args.benchmark == "coco":
+        return _coco(args, contents, images)
+    if args.benchmark != "synthetic":
+        return catalogue.open_benchmark(args.benchmark, _request(args, defaults), contents, images=images)
+    chosen = _SYNTHETIC | defaults | {name: value for name in _SYNTHETIC if (value := getattr(args, name)) is not None}
+    scenes = body or smpl_jax.load(OPEN), chosen["level"], chosen["scenes"], chosen["seed"]
+    if not contents.rig:
+        return SyntheticBenchmark(*scenes, contents=contents)
+    boxes = args.boxes or chosen["boxes"]
+    benchmark = SyntheticRigBenchmark(*scenes, views=chosen["views"], boxes=boxes == "dataset", contents=contents)
+    benchmark.options["boxes"] = boxes
+    return benchmark
+
+
+def _request(args: argparse.Namespace, defaults: dict[str, Any]) -> Request:
+    locations = Locations.find()
+    if args.data:
+        if args.data.is_file():
+            raise InputError(f"--data must be the folder of {args.benchmark}, not a file.")
+        locations = dataclasses.replace(locations, datasets={**locations.datasets, args.benchmark: args.data})
+    pairs = [pair.partition("=") for pair in args.option or ()]
+    if wrong := [key for key, sign, _ in pairs if not sign]:
+        raise InputError(f"--option takes KEY=VALUE; got {wrong[0]}.")
+    options = defaults.get("dataset_options", {}) | {key: text for key, _, text in pairs}
+    split = args.split or defaults.get("split") or ("val" if args.benchmark == "coco" else "test")
+    return Request(split, options, args.boxes or defaults.get("boxes", "dataset"), locations)
+
+
+def _coco(args: argparse.Namespace, contents: Contents, images: bool) -> Benchmark:
+    is_file = bool(args.data) and not args.data.is_dir()
+    if given := first_given(args, ("split", "option") if is_file else ("images",)):
+        raise InputError(f"{given} is for {'the dataset, not for' if is_file else 'the photos of'} --data FILE.")
+    if is_file:
+        return CocoBenchmark(args.data, args.images, contents=contents, require_images=images)
+    request = _request(args, {})
+    try:
+        dataset = open_dataset("coco", request.split, request.locations, **request.options)
+    except MissingFileError as error:
+        raise MissingFileError(f"{error}\nOr name any file in COCO's keypoint format with --data FILE.") from None
+    require_nothing_missing(dataset.missing_images() if images else [])
+    return CocoBenchmark(dataset, contents=contents)
+
+
+def _refuse(args: argparse.Namespace, options: tuple[str, ...], why: str) -> None:
+    """In a comparison, an option applies to the runs that take it."""
+    if (given := first_given(args, options)) and len(args.runs) == 1:
+        raise InputError(f"{given} {why}. Leave it out.")
+
+
+def _digest(path: Path) -> str:
+    with (path / weights.FILE_NAME if path.is_dir() else path).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]

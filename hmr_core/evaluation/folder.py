@@ -1,0 +1,45 @@
+"""The files of a report folder."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from hmr_core.evaluation.tables import Table, as_csv, as_latex, as_markdown
+from hmr_core.io import outputs, results
+from hmr_core.io.atomic import replacing
+from hmr_core.io.photos import OVERLAYS
+
+JSON_NAME, PAGE_NAME = "report.json", "report.html"
+_NAMES = (PAGE_NAME, "report.csv", "report.md", "report.tex", JSON_NAME)
+
+
+def claim(out: Path, overwrite: bool) -> None:
+    """Readies a folder for predictions. A report there goes too, as it would no longer describe them."""
+    outputs.claim(out, (results.FILE_NAME, *_NAMES[::-1]), OVERLAYS, overwrite)
+
+
+def write_report(
+    folder: Path,
+    title: str,
+    remarks: Sequence[str],
+    tables: Sequence[Table],
+    record: dict[str, Any],
+    template: str,
+    **context: Any,
+) -> None:
+    """Writes every form. The JSON comes last, so that a folder which has it is whole."""
+    loader = jinja2.PackageLoader(__package__)
+    environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    texts = (
+        environment.get_template(template).render(title=title, tables=tables, **context),
+        as_csv(tables),
+        as_markdown(title, remarks, tables),
+        as_latex(title, remarks, tables),
+        json.dumps(record, indent=2, allow_nan=False),
+    )
+    for name, text in zip(_NAMES, texts, strict=True):
+        with replacing(folder / name) as partial:
+            partial.write_text(text, encoding="utf-8", errors="replace")

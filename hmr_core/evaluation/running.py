@@ -1,0 +1,183 @@
+"""Running a benchmark on a predictor or on stored predictions, and writing its report folder."""
+
+import dataclasses
+import json
+import platform
+import shutil
+import time
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from hmr_core.evaluation import folder, ledger
+from hmr_core.evaluation.benchmark import Benchmark
+from hmr_core.evaluation.papers import Difference
+from hmr_core.evaluation.pictures import Illustrator
+from hmr_core.evaluation.predictions import ResultsFile
+from hmr_core.evaluation.progress import Progress
+from hmr_core.evaluation.report import Report
+from hmr_core.io import results
+from hmr_core.io.atomic import replacing
+from hmr_core.io.photos import OVERLAYS
+from hmr_core.pipeline import run_predictor
+from hmr_core.prefetch import core_count
+from hmr_core.scene import Predictor
+from hmr_core.subjects import overlap
+from smpl_jax.errors import InputError
+
+_FEW_GROUPS = 10
+
+
+@dataclasses.dataclass(frozen=True)
+class Output:
+    """Where and how a report is written.
+
+    Attributes:
+        overlays: How many of the first scenes get one.
+        overwrite: Whether earlier output in the folder may be deleted.
+        on_scene: Called as each scene is done.
+    """
+
+    folder: Path
+    overlays: int = 24
+    overwrite: bool = False
+    on_scene: Callable[[], Any] = lambda: None
+
+
+def identity_of(model: Mapping[str, Any], benchmark: Benchmark, files: Mapping[str, str]) -> dict[str, Any]:
+    """Returns all that predictions depend on, given the method's description and the digests of its files."""
+    body, options = benchmark.contents.body, dict(benchmark.options)
+    identity = {
+        **files,
+        "method's settings": {name: value for name, value in model.items() if name not in ("weights", "results")},
+        "body": body and [*dataclasses.astuple(body.fingerprint), *sorted(body.supplied_regressors)],
+        "labels": options.pop("data", None),
+        "benchmark's options": options,
+    }
+    return json.loads(json.dumps(identity, default=str))
+
+
+def evaluate(
+    predictor: Predictor, benchmark: Benchmark, output: Output, files: Mapping[str, str], batch_size: int = 1
+) -> Report:
+    """Runs a predictor, from where it stopped if it has been run into this folder before.
+
+    Args:
+        files: A digest of each file that the predictor was made of, by what to call it if it changes.
+        batch_size: How many scenes the predictor is handed at once.
+    """
+    scenes, model, started = benchmark.scenes, predictor.describe(), time.perf_counter()
+    identity = identity_of(model, benchmark, files)
+    progress = Progress(output.folder, predictor, benchmark, identity, output.overwrite)
+    for scene, people in progress.earlier():
+        benchmark.add(scene, people)
+        output.on_scene()
+    resumed = len(progress.seconds)
+    try:
+        rest = range(resumed, len(scenes))
+        for found in run_predictor(predictor, scenes.__getitem__, rest, output.folder, 0, batch_size):
+            if isinstance(found, InputError):
+                raise found  # a score that left the image out would not be the benchmark's
+            compiling = len(progress.seconds) < resumed + batch_size
+            progress.add(found.scene, found.people, -found.seconds if compiling else found.seconds)
+            benchmark.add(found.scene, found.people)
+            output.on_scene()
+    finally:
+        progress.save()
+
+    indices = benchmark.contents.indices
+    path = progress.join(benchmark=benchmark.options, point_indices=indices)
+    stored = ResultsFile(path)
+    stored.complete(predictor.body, (), rig=benchmark.contents.rig)
+    run = {"device": jax.devices()[0].device_kind, "seconds": round(time.perf_counter() - started, 1)}
+    run |= {"resumed_after": f"{resumed} scenes"} if resumed else {}
+    speed = _speed(progress.seconds, benchmark, model, batch_size)
+    report = _finish(benchmark, stored, model | run, output, speed=speed, identity=identity)
+    progress.forget()
+    return report
+
+
+def evaluate_file(stored: ResultsFile, benchmark: Benchmark, output: Output, files: Mapping[str, str]) -> Report:
+    """Scores stored predictions, which `ResultsFile.complete` has readied."""
+    started, scenes, model = time.perf_counter(), benchmark.scenes, stored.describe()
+    folder.claim(output.folder, output.overwrite)
+    for index in range(len(scenes)):
+        scene = scenes[index]
+        benchmark.add(scene, stored.people(scene, *benchmark.source_of(scene)))
+        output.on_scene()
+    for doubt in stored.doubts(len(scenes)):
+        warnings.warn(f"{stored.path}: {doubt}", stacklevel=1)
+        benchmark.flags.append(doubt)
+    with replacing(output.folder / results.FILE_NAME) as partial:
+        shutil.copyfile(stored.path, partial)
+    run = {"trained_on": model.get("trained_on"), "seconds": round(time.perf_counter() - started, 1)}
+    speed = {"prediction": "not measured: the predictions were read from a file"}
+    return _finish(benchmark, stored, model | run, output, speed=speed, identity=identity_of(model, benchmark, files))
+
+
+def _finish(benchmark: Benchmark, stored: ResultsFile, model: dict[str, Any], output: Output, **more: Any) -> Report:
+    errors, scores, details = benchmark.errors(), benchmark.scores(), benchmark.details()
+    trained_on = model.get("trained_on")
+    seen = overlap(trained_on if isinstance(trained_on, dict) else {}, benchmark.subjects)
+    flags = [
+        f"Overlap: training saw {', '.join(subjects) or 'a dataset named'}{' of' * bool(subjects)} {dataset}, "
+        "as this benchmark does. These may not be scores on unseen people."
+        for dataset, subjects in seen.items()
+    ]
+    quotes = benchmark.quotes()
+    if quotes and (seen or benchmark.flags):
+        quotes = quotes.unless(Difference("This run has the doubts that are flagged above"))
+    if benchmark.unit == "sequences":
+        more["by_sequence"] = errors.by(lambda key: f"{key.subject} {key.sequence}".strip(), scores)
+        if len({key.subject for key in errors.groups}) > 1:
+            more["by_subject"] = errors.by(lambda key: key.subject, scores)
+    illustrator, metrics, body = Illustrator(benchmark, stored), benchmark.metrics(), benchmark.contents.body
+    illustrator.write_overlays(output.folder / OVERLAYS, output.overlays)
+    report = Report(
+        benchmark.title,
+        metrics,
+        benchmark.protocol() | {"intervals": _interval_rule(len(errors.groups), benchmark.unit)},
+        model | {"body": body and body.fingerprint.name},
+        illustrator.pictures(details),
+        [*flags, *benchmark.flags],
+        benchmark.wording,
+        left_out={name: reason for name in metrics if (reason := benchmark.why_not(name))},
+        intervals=errors.intervals(scores),
+        by_joint=dict(details.by_joint),
+        pck_curves=dict(details.curves),
+        pck_threshold=details.threshold,
+        quoted=quotes,
+        options=benchmark.options,
+        **more,
+    )
+    report.write(output.folder)
+    return report
+
+
+def _interval_rule(count: int, unit: str) -> str:
+    if count < 2:
+        return f"none, since a bootstrap needs two or more {unit}"
+    rule = f"{ledger.CONFIDENCE:.0%} bootstrap intervals over the {count} {unit}"
+    rule += f" ({ledger.RESAMPLES} resamples, seed {ledger.SEED})"
+    return rule + ", which are too few for them to be trusted" * (count < _FEW_GROUPS)
+
+
+def _speed(seconds: Sequence[float], benchmark: Benchmark, model: Mapping[str, Any], batch_size: int) -> dict[str, Any]:
+    times, views, device = np.array(seconds), benchmark.scenes[0].views, jax.devices()[0]
+    warm = {"median": np.median, "mean": np.mean} if (times > 0).any() else {}
+    fitting = "included" if "fit" in model else "none: the method does not fit"
+    return {
+        **{f"{name}_seconds_per_scene": round(float(of(times[times > 0])), 4) for name, of in warm.items()},
+        "first_call_seconds_with_compiling": round(float(-times[:batch_size].sum()), 2),
+        "timed": "from images in memory to meshes on the host, while threads read the next images",
+        "fitting": fitting,
+        "batch_size": batch_size,
+        "first_scene": f"{len(views)} view{'s' * (len(views) > 1)} of {views[0].size[0]}x{views[0].size[1]} pixels",
+        **({"network_input": "{}x{} pixels".format(*model["canvas"])} if "canvas" in model else {}),
+        "hardware": f"{device.device_kind}, on a host with {core_count()} {platform.machine()} cores",
+        "jax": jax.__version__,
+    }

@@ -1,0 +1,109 @@
+"""A results file from any system, read as far as it goes: what it lacks is worked out, or else noted."""
+
+import json
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hmr_core.io.results import FORMAT_VERSION
+from hmr_core.io.text import listing
+from hmr_core.io.versions import check_version
+from smpl_jax import pickles
+from smpl_jax.errors import InputError
+from smpl_jax.skeletons import COCO, H36M
+
+SHAPES: dict[str, tuple[int, ...]] = {"score": (), "betas": (-1,), "global_orient": (3,), "body_pose": (69,)}
+SHAPES |= {"transl": (3,), "keypoints3d": (17, 3), "keypoints2d": (17, 2), "intrinsics": (3, 3), "points": (-1, 3)}
+"""Of one row of each numeric field that is scored."""
+
+_MAX_BYTES = 8 * 1024**3
+_UNSCORED = ("meta", "track", "depth", "residual", "observed", "vertices")
+_THIGH_METRES = (0.1, 1.0)
+_FARTHEST_METRES = 100
+_NORMALISED_BELOW = 2
+
+
+def read_fields(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    """Returns a file's scored fields in our shapes, and its `meta`, which may be empty."""
+    with pickles.reading(path, "an .npz file of results"), np.lib.npyio.NpzFile(path) as file:
+        if sum(member.file_size for member in file.zip.infolist() if "vertices" not in member.filename) > _MAX_BYTES:
+            raise InputError(f"it unpacks to more than {_MAX_BYTES // 1024**3} GB. Keep only the scored fields.")
+        if "source" not in file:
+            raise InputError(f"it has no field source, which names each row's image. It has: {listing(file)}.")
+        meta = _meta(file, path)
+        source = _member(file, "source").ravel()
+        source = np.strings.decode(source, "utf-8") if source.dtype.kind == "S" else source.astype(str)
+        fields = {name: _numbers(file, name, len(source), SHAPES[name]) for name in SHAPES if name in file}
+        frame = _numbers(file, "frame", len(source), ()) if "frame" in file else np.zeros(len(source))
+        if (frame % 1 != 0).any():
+            raise InputError("frame must hold whole numbers.")
+        _check_values(fields)
+        if unknown := sorted(set(file) - {*SHAPES, *_UNSCORED, "source", "frame"}):
+            warnings.warn(f"{path}: these fields are not ours, and are ignored: {listing(unknown)}.", stacklevel=1)
+    return fields | {"source": source, "frame": frame.astype(np.int64)}, meta
+
+
+def _member(file: Any, name: str) -> np.ndarray:
+    try:
+        return file[name]
+    except ValueError as error:
+        if "pickle" not in str(error):
+            raise
+        raise InputError(f"{name} holds Python objects. Save plain arrays, and meta as json.dumps(meta).") from None
+
+
+def _meta(file: Any, path: Path) -> dict[str, Any]:
+    meta = json.loads(_member(file, "meta").item() or "{}") if "meta" in file else {}
+    if not isinstance(meta, dict):
+        raise InputError("meta must be a JSON object. Correct it, or leave it out.")
+    check_version(meta.get("format_version", FORMAT_VERSION), FORMAT_VERSION, path.name)
+    for key, kind in {"fingerprint": dict, "predictor": dict, "benchmark": dict, "frames": list}.items():
+        if not isinstance(meta.get(key) or kind(), kind):
+            raise InputError(f"meta's {key} is not as docs/formats.md describes it. Correct it, or leave it out.")
+    return {key: value for key, value in meta.items() if value is not None}
+
+
+def _numbers(file: Any, name: str, count: int, shape: tuple[int, ...]) -> np.ndarray:
+    values = _member(file, name)
+    if values.dtype.kind not in "fiu":
+        raise InputError(f"{name} must hold numbers, not {values.dtype}.")
+    if values.shape[:1] != (count,):
+        raise InputError(f"{name} has shape {values.shape}, but source has {count} rows. Give one row for each person.")
+    if name == "keypoints2d" and values.shape[1:] == (len(COCO), 3):
+        values = values[..., :2]  # COCO's own results have a third number, which it never reads
+    if name in ("score", "global_orient", "body_pose", "transl", "frame") and values[:1].size == np.prod(shape):
+        values = values.reshape(count, *shape)
+    fits = values.ndim == len(shape) + 1 and all(n in (-1, own) for n, own in zip(shape, values.shape[1:], strict=True))
+    if not fits and count:
+        wanted = ", ".join("N" if length < 0 else str(length) for length in (count, *shape))
+        form = ", as axis-angles of SMPL's joints" * (name in ("global_orient", "body_pose"))
+        raise InputError(f"{name} has shape {values.shape}. It must be ({wanted}){form}.")
+    values = values if fits else np.zeros((0, *(max(length, 1) for length in shape)))
+    return values.astype(np.result_type(values, np.float32), copy=False)
+
+
+def _check_values(fields: dict[str, np.ndarray]) -> None:
+    """Refuses what can only be in another unit. Medians keep a few wild predictions from deciding that."""
+    if not np.isfinite(fields.get("score", 0)).all():
+        raise InputError("score holds NaN or infinity. Give every row a number.")
+    for name, skeleton in (("keypoints3d", COCO), ("points", H36M)):
+        if name in fields and fields[name].shape[1] == len(skeleton):
+            hips, knees = (fields[name][:, skeleton.index(f"left_{joint}")] for joint in ("hip", "knee"))
+            thigh = _median(np.linalg.norm(hips - knees, axis=-1))
+            if thigh and not _THIGH_METRES[0] < thigh < _THIGH_METRES[1]:
+                raise InputError(f"in {name}, a thigh is {thigh:.3g} long. Give metres, in {skeleton.name}'s order.")
+    away = {name: _median(np.linalg.norm(fields[name], axis=-1)) for name in fields.keys() & {"transl", "keypoints3d"}}
+    # A very long assumed focal length puts people this far away too, but then their keypoints agree.
+    if away.get("transl", 0) > max(_FARTHEST_METRES, 2 * away.get("keypoints3d", 0)):
+        raise InputError(f"transl puts people {away['transl']:.0f} away. Give metres.")
+    if "body_pose" in fields and _median(np.abs(fields["body_pose"]).max(-1, initial=0)) > 2 * np.pi:
+        raise InputError("body_pose turns joints by more than a circle. Give radians, not degrees.")
+    if "keypoints2d" in fields and 0 < _median(np.abs(fields["keypoints2d"]).max((1, 2))) < _NORMALISED_BELOW:
+        raise InputError(f"keypoints2d is under {_NORMALISED_BELOW}. Give the original image's pixels, not shares.")
+
+
+def _median(values: np.ndarray) -> float:
+    finite = values[np.isfinite(values)]
+    return float(np.median(finite)) if finite.size else 0.0
