@@ -41,7 +41,7 @@ class BmpTask:
         self._mean = mean_vector(config.model, *mean_parameters(config.body))
         self._scenes = Mixture(config.data, self._body)
         self._truth = Truth(self._body) if self._scenes.datasets else None
-        _warn_of_other_bodies(self._scenes, self._body)
+        _warn_of_unused_terms(config, self._scenes, self._body)
         self._network = Network(config.model.network)
         record = dataclasses.asdict(dataclasses.replace(config, data=self._scenes.record))
         self.provenance = Provenance(record, self._body.fingerprint, self._scenes.seen, rest_keypoints(self._body))
@@ -115,7 +115,14 @@ class BmpTask:
         }
 
 
-def _warn_of_other_bodies(scenes: Mixture, body: BodyModel) -> None:
+def _warn_of_unused_terms(config: BmpConfig, scenes: Mixture, body: BodyModel) -> None:
+    posed = config.data.synthetic.weight or any(dataset.offer.genders for dataset in scenes.datasets.values())
+    if config.body.licensed and not posed:
+        warnings.warn(
+            "No dataset of this run has body parameters, so the pose, shape and vertex terms are zero. "
+            "docs/datasets-3d.md says how to add them.",
+            stacklevel=1,
+        )
     for name, dataset in scenes.datasets.items():
         labelled = dataset.table.fingerprint
         if others := sorted(g for g in dataset.offer.genders if not same_shape_space(labelled, g, body.fingerprint)):

@@ -5,21 +5,30 @@ import dataclasses
 from ml_collections import ConfigDict
 
 from bmp_jax.config import BmpConfig
+from hmr_core.bodies import licensed_body
 from smpl_jax.errors import InputError
 
 
 def paper(config: ConfigDict) -> None:
-    """The paper's network, loss and second-stage schedule. Sized for eight GPUs, with the user's licensed files.
+    """The paper's network, loss, and second stage's data and schedule. Sized for eight GPUs, with licensed files.
 
     python train.py --config configs/bmp.py:paper --workdir runs/paper
     """
-    config.body.update(
-        model="data/SMPL_NEUTRAL.pkl",
-        extra_regressor="data/J_regressor_extra.npy",
-        h36m_regressor="data/J_regressor_h36m.npy",
-        mean_params="data/smpl_mean_params.npz",
-        licensed=True,
-    )
+    paper_synthetic(config)
+    data = config.data
+    data.synthetic.weight = 0.0
+    for name, weight in {"h36m": 0.6, "muco": 0.3, "posetrack": 0.3, "mpii": 0.3, "lspet": 0.3}.items():
+        data[name].weight = weight
+    data.coco.update(weight=0.3, split="train", year=2014)
+    data["3dhp"].update(weight=0.1, split="all", cameras=(0, 1, 2, 4, 5, 6, 7, 8), whole_body=True)
+
+
+def paper_synthetic(config: ConfigDict) -> None:
+    """`paper` without its datasets: synthetic scenes, half and half with a COCO file if one is named.
+
+    python train.py --config configs/bmp.py:paper_synthetic --workdir runs/paper
+    """
+    config.body.update(licensed_body())
     config.data.synthetic.size = config.model.canvas
     config.train.update(steps=150_000, batch_size=256, checkpoint_every=2000, log_every=50)
 
@@ -93,7 +102,7 @@ def _for_short_runs(config: ConfigDict) -> None:
     config.decode.max_similarity = 0.5
 
 
-VARIANTS = {variant.__name__: variant for variant in (demo, small, overfit, paper)}
+VARIANTS = {variant.__name__: variant for variant in (demo, small, overfit, paper, paper_synthetic)}
 
 
 def get_config(variant: str = "paper") -> ConfigDict:

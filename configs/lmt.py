@@ -2,7 +2,7 @@
 
 The paper's stages run in this order, and each looks for the earlier ones where these commands leave them:
 
-python train.py --config configs/lmt.py:paper_2d --workdir runs/lmt_2d --config.data.coco.annotations=FILE
+python train.py --config configs/lmt.py:paper_2d --workdir runs/lmt_2d
 python train.py --config configs/lmt.py:paper_pelvis --workdir runs/lmt_pelvis
 python train.py --config configs/lmt.py:paper --workdir runs/lmt_paper --config.single_view.source=BMP_RUN
 python train.py --config configs/lmt.py:paper_3dhp --workdir runs/lmt_3dhp --config.single_view.source=BMP_RUN
@@ -15,29 +15,34 @@ import functools
 
 from ml_collections import ConfigDict
 
+from hmr_core.bodies import licensed_body
+from hmr_core.data.datasets import NAMES, Locations
 from lmt_jax.config import LmtConfig
 from smpl_jax.errors import InputError
 
 
 def paper(config: ConfigDict) -> None:
     """The paper's main result: 17.59 mm MPJPE and 23.70 mm MPVE on Human3.6M, after 3.5 days on one GPU (quoted)."""
-    config.body.update(model="data/SMPL_NEUTRAL.pkl", h36m_regressor="data/J_regressor_h36m.npy", licensed=True)
+    config.body.update(licensed_body(("model", "h36m_regressor")))
+    config.data.synthetic.weight, config.data.h36m.weight = 0.0, 1.0
     config.start_from = ("runs/lmt_2d", "runs/lmt_pelvis")
     config.model.framing = "box"
     config.model.network.mask_views = False
     config.single_view.update(required=True, withheld=0.0)
     config.sampling.update(drop_view=0.0, pelvis="algebraic")
-    config.fit.update(solver="adam", vposer="data/vposer.pt")
+    config.fit.update(solver="adam", vposer=str(Locations.find().file("vposer")))
     config.find.update(boxes="dataset", pelvis="algebraic")
     # Fifteen passes over the 159,181 frames that Learnable Triangulation trains on.
     config.train.update(steps=796_000, batch_size=3, checkpoint_every=5000)
 
 
 def paper_2d(config: ConfigDict) -> None:
-    """The backbone's pretraining on 2D heatmaps, from ImageNet, on photos. The paper gives no schedule."""
+    """The backbone's pretraining on 2D heatmaps, from ImageNet, on COCO and MPII. The paper gives no schedule."""
     _pelvis_only(config)
     config.imagenet, config.start_from = "timm/resnet152.tv_in1k", ()
-    config.data.synthetic.update(weight=0.0, views=1)
+    config.data.synthetic.views = 1
+    config.data.h36m.weight, config.data.mpii.weight = 0.0, 0.3  # about MPII's labelled photos for each of COCO's
+    config.data.coco.split = "train"
     config.sampling.views = 1
     config.augment.update(flip=0.5, zoom=(0.65, 1.1), shift=0.05)
     config.loss.heatmaps = 1.0
@@ -55,8 +60,10 @@ def paper_pelvis(config: ConfigDict) -> None:
 
 
 def paper_3dhp(config: ConfigDict) -> None:
-    """`paper`, fine-tuned on a second dataset: MPI-INF-3DHP in the paper, which gives no length for it."""
+    """`paper`, fine-tuned on bodies that `hmr fit` has fitted to MPI-INF-3DHP. The paper gives no length for it."""
     paper(config)
+    config.data.h36m.weight = 0.0
+    config.data["3dhp"].update(weight=1.0, split="train", cameras=(0, 2, 7, 8), bodies="fitted")
     config.start_from = ("runs/lmt_paper",)
     config.train.steps = 100_000
 
@@ -100,6 +107,7 @@ def lt_fitting(config: ConfigDict) -> None:
     """The network predicts 17 joints, and the body is fitted to those."""
     config.model.predicts = "joints"
     config.model.network.update(points=17, visibility=False)
+    config.data["3dhp"].bodies = "auto"  # joints need no fitted meshes
 
 
 def no_regularisers(config: ConfigDict) -> None:
@@ -113,6 +121,14 @@ def r50_224(config: ConfigDict) -> None:
     config.model.network.backbone.resnet.blocks = (3, 4, 6, 3)
     config.imagenet = config.imagenet and "timm/resnet50.tv_in1k"
     config.start_from = tuple(f"{run}_r50" for run in config.start_from)
+
+
+def synthetic(config: ConfigDict) -> None:
+    """Synthetic scenes in place of the paper's datasets, for someone who has none of them."""
+    for name in set(NAMES) - {"coco"}:
+        config.data[name].weight = 0.0
+    config.data.coco.split = ""
+    config.data.synthetic.weight = 1.0
 
 
 def _heatmap(config: ConfigDict, grid: int) -> None:
@@ -130,7 +146,7 @@ def _vertices(config: ConfigDict, count: int) -> None:
 
 VARIANTS = {variant.__name__: variant for variant in (demo, paper_2d, paper_pelvis, paper, paper_3dhp)}
 ROWS = {
-    **{row.__name__: row for row in (softmax, lt_fitting, no_regularisers, r50_224)},
+    **{row.__name__: row for row in (softmax, lt_fitting, no_regularisers, r50_224, synthetic)},
     **{f"heatmap_{grid}": functools.partial(_heatmap, grid=grid) for grid in (16, 32, 64)},
     **{f"vertices_{count}": functools.partial(_vertices, count=count) for count in (54, 108, 216, 431, 6890)},
 }

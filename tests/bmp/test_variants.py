@@ -20,7 +20,10 @@ def variant(name, **overrides):
 
 
 def test_the_paper_variant_has_the_papers_size_and_recipe(stand_in_file):
-    config = variant("paper")
+    config, mixture = variant("paper_synthetic"), variant("paper").data
+    assert dataclasses.replace(config, data=mixture) == variant("paper") and not mixture.synthetic.weight
+    shares = {name: source.weight for name, source in mixture.datasets().items()}
+    assert shares == {"h36m": 0.6, "3dhp": 0.1} | dict.fromkeys(("muco", "coco", "posetrack", "mpii", "lspet"), 0.3)
     assert dataclasses.astuple(config.loss.weights) == (1, 1, 1, 4, 4, 0.01, 1, 1)
     assert (config.optimiser.name, config.optimiser.learning_rate, config.model.canvas) == ("radam", 1e-4, (832, 512))
     names = ("SMPL_NEUTRAL.pkl", "J_regressor_extra.npy", "J_regressor_h36m.npy", "smpl_mean_params.npz")
@@ -49,7 +52,7 @@ def test_the_training_step_lowers_for_gpus_and_tpus():
 
 
 def test_the_paper_variant_lists_all_that_is_missing_and_never_takes_the_open_body(open_body, stand_in_file, tmp_path):
-    with pytest.raises(InputError, match=r"(?s)SMPL_NEUTRAL.*J_regressor_extra.*J_regressor_h36m.*mean_params"):
+    with pytest.raises(InputError, match=r"(?s)SMPL_NEUTRAL.*_extra.*_h36m.*mean_params.*3dhp.*coco.*posetrack"):
         BmpTask(variant("paper", **{"body.model": tmp_path / "SMPL_NEUTRAL.pkl", "body.mean_params": ""}))
     open_body.save(tmp_path / "renamed.npz")
     others = (str(stand_in_file.with_name(name)) for name in ("J_regressor_extra.npy", "J_regressor_h36m.npy"))

@@ -225,6 +225,7 @@ def test_the_papers_stages_hand_their_weights_on(stand_in_file, tmp_path, monkey
     store_predictions(Oracle(body, scenes, {"coco": []}), [scenes], tmp_path / "meshes.npz")
     common = {"body.model": stand_in_file, "body.h36m_regressor": regressor, "fit.vposer": "", "train.steps": 2}
     common |= {"data.synthetic.count": 4, "data.synthetic.weight": 1, "single_view.source": "meshes.npz"}
+    common |= {f"data.{name}.weight": 0 for name in ("coco", "mpii", "h36m", "3dhp")}
     stages = {"paper_2d": "lmt_2d", "paper_pelvis": "lmt_pelvis", "paper": "lmt_paper"}
     flat, pelvis, paper = (train(variant, tmp_path / "runs" / name, **common) for variant, name in stages.items())
 

@@ -97,7 +97,7 @@ def test_photos_train_the_heatmaps_and_leave_the_3d_terms_and_their_gradients_at
     value, gradients = jax.jit(jax.value_and_grad(loss, (0, 1)))(batch.pixels, np.ones((2, 4, 17), np.float32))
     assert value == 0 and not any(np.any(gradient) for gradient in gradients)
 
-    fixed = {**OPEN, **photos, "augment.zoom": "(1,1)", "augment.shift": 0}
+    fixed = {**OPEN, **photos, "data.mpii.weight": 0, "augment.zoom": "(1,1)", "augment.shift": 0}
     plain, mirrored = (build_task(variant("paper_2d", **fixed, **{"augment.flip": f})).example(0, 1, 0) for f in (0, 1))
     np.testing.assert_allclose(mirrored.crops[:, :, ::-1], plain.crops, atol=1)
     np.testing.assert_allclose(mirrored.pixels[0, 1:4] * (-1, 1) + (383, 0), plain.pixels[0, 4:7], atol=1e-3)
@@ -116,8 +116,20 @@ def test_the_paper_variant_pins_the_papers_choices_and_lists_what_is_missing():
         "algebraic",
     )
     assert dataclasses.astuple(config.loss) == (1, 0, 0, 0) and dataclasses.astuple(config.augment) == (0, (1, 1), 0, 0)
-    with pytest.raises(InputError, match=r"(?s)SMPL_NEUTRAL.*J_regressor_h36m.*fit\.vposer.*single_view\.source"):
+    with pytest.raises(
+        InputError, match=r"(?s)SMPL_NEUTRAL.*J_regressor_h36m.*fit\.vposer.*single_view\.source.*h36m \("
+    ):
         build_task(config)
+
+
+def test_each_stage_has_the_papers_datasets_or_else_synthetic_scenes():
+    stages = {"paper_2d": ["coco", "mpii"], "paper_pelvis": ["h36m"], "paper": ["h36m"], "paper_3dhp": ["3dhp"]}
+    for stage, names in stages.items():
+        real, stand_in = variant(stage).data, variant(f"{stage}+synthetic").data
+        assert (list(real.datasets()), real.synthetic.weight) == (names, 0)
+        assert (stand_in.datasets(), stand_in.synthetic.weight) == ({}, 1)
+    tuning = real.datasets()["3dhp"]
+    assert (tuning.split, tuning.cameras, tuning.bodies) == ("train", (0, 2, 7, 8), "fitted")
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from hmr_core.data.datasets.body_labels import FitOptions
 from hmr_core.data.datasets.cache import cached_table, digest, file_states
 from hmr_core.data.datasets.dataset import Dataset
 from hmr_core.data.datasets.locations import Locations, settings_file
@@ -70,14 +71,19 @@ def open_dataset(name: str, split: str, locations: Locations | None = None, **op
 
 
 def missing_files(name: str, split: str, locations: Locations | None = None, **options: Any) -> list[str]:
-    """Returns a line that names the dataset's absent label files and where to get them, if there are any."""
+    """Returns lines that name the dataset's absent label files and where to get them."""
     reader, chosen = _choose(name, split, options)
     root = _root(name, locations or Locations.find())
-    if not (absent := [path for path in reader.files(root, split, chosen) if not path.exists()]):
-        return []
-    names = listing(_within(root, path) for path in absent[:3]) + (f" and {len(absent) - 3} more" if absent[3:] else "")
+    absent = [path for path in reader.files(root, split, chosen) if not path.exists()]
+    fits = chosen.fit_files(root, split) if isinstance(chosen, FitOptions) else []
+    lines = [
+        f"{name} ({split}): {path} is not there. Make it with `hmr fit {name}`." for path in fits if path in absent
+    ]
+    if not (absent := [_within(root, path) for path in absent if path not in fits]):
+        return lines
+    names = listing(absent[:3]) + (f" and {len(absent) - 3} more" if absent[3:] else "")
     state = "lacks" if root.is_dir() else "is not there. It should hold"
-    return [f"{name} ({split}): {root} {state} {names}. Get it from {reader.where}."]
+    return [f"{name} ({split}): {root} {state} {names}. Get it from {reader.where}.", *lines]
 
 
 def require_nothing_missing(lines: Sequence[str]) -> None:

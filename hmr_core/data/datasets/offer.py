@@ -33,11 +33,10 @@ class Offer:
         posed = nobody if people.pose is None else np.isfinite(people.pose[:, 0, 0])
         calibrated = (sightings.person != NOBODY) & (table.views.camera[sightings.view] != NOBODY)
         on_rig = people.absolute & (np.bincount(sightings.person[calibrated], minlength=len(people)) > 1)
-        # fmax skips NaN, and makes no copy of a column that may be larger than memory.
-        in_2d = sightings.keypoints is not None and np.fmax.reduce(sightings.keypoints, None, initial=-np.inf) > -np.inf
+        in_2d = sightings.keypoints is not None and any(np.isfinite(points).any() for points in sightings.keypoints)
 
         def genders(rows: np.ndarray) -> set[str]:
             return {GENDERS[number] for number in np.unique(people.gender[rows])}
 
         labelled, with_body = bool(on_rig[in_3d | posed].any()), bool(on_rig[posed].any())
-        return cls(bool(in_2d), labelled, with_body, genders(posed), genders(posed & ~in_3d))
+        return cls(in_2d, labelled, with_body, genders(posed), genders(posed & ~in_3d))

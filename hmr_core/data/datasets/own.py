@@ -176,6 +176,8 @@ class _SceneReader:
             if self._stated("body", "a pose") == "open" and any(person.gender != "neutral" for person in people):
                 raise InputError("the open body has no genders. Leave gender out.")
             labels |= {"pose": column("pose", 24, 3), "betas": column("betas", 10), "transl": column("transl", 3)}
+            if any(person.transl for person in people):
+                labels["transl"] = labels["transl"] * UNITS[self._stated("unit", "transl")]
             if np.nan_to_num(np.abs(labels["pose"])).max() > 4 * np.pi:
                 raise InputError("pose must be in radians, not degrees.")
         absolute = [person.absolute and bool(person.keypoints3d or person.transl) for person in people]

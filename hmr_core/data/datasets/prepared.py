@@ -57,10 +57,10 @@ def prepared_reader(name: str, splits: tuple[str, ...]) -> Reader[Options]:
 
     def files(root: Path, split: str, options: Options) -> list[Path]:
         # Images that arrive later can change the sizes and the folder that the index holds.
-        return [root / options.prepared, *filter(Path.is_dir, [root, *sorted(root.glob("*/"))])]
+        return [root / Path(options.prepared).expanduser(), *filter(Path.is_dir, [root, *sorted(root.glob("*/"))])]
 
     def read(root: Path, split: str, options: Options) -> Table:
-        return _read(name, root, root / options.prepared)
+        return _read(name, root, files(root, split, options)[0])
 
     where = "the data instructions of CRMH (.pkl) or SPIN (.npz)"
     return Reader(splits, Options, files, read, where, "Put them there, as the project that prepared the labels does.")
