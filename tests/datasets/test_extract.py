@@ -1,3 +1,5 @@
+import errno
+
 import filelock
 import pytest
 
@@ -80,6 +82,15 @@ def test_a_stopped_run_leaves_no_frame_that_passes_for_whole(videos, monkeypatch
     (videos / min(frames_in(videos) - {calls[3].relative_to(videos).as_posix()})).write_bytes(b"")
     assert main(EXTRACT_3DHP) == 0
     assert_exactly_extracted(open_dataset("3dhp", "test"))
+
+
+def test_a_full_disk_is_explained(videos, monkeypatch, capsys):
+    def full(path, image):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(extraction, "write_image", full)
+    assert main(EXTRACT_3DHP) == 2
+    assert "No space left" in capsys.readouterr().err and not frames_in(videos)
 
 
 def test_bad_videos_are_listed_together_after_the_good_ones_are_done(videos, capsys):

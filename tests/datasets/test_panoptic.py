@@ -37,6 +37,14 @@ def test_a_list_chooses_the_frames(pizza):
     assert_recovered(dataset, pizza, joints=18)
 
 
+def test_labels_may_lie_one_folder_deeper(pizza):
+    folder = label_file(pizza, 0).parent
+    folder.rename(pizza.root / "hd")
+    folder.mkdir()
+    (pizza.root / "hd").rename(folder / "hd")
+    assert_recovered(opened("panoptic", "test", pizza, sequences=PIZZA), pizza, joints=18)
+
+
 def test_empty_frames_stay_and_people_out_of_view_have_no_sighting(pizza):
     label_file(pizza, 0).write_text('{"bodies": []}')
     record = json.loads(label_file(pizza, 10).read_text())

@@ -101,7 +101,7 @@ def in_image(pixels: Float[np.ndarray, "people views joints 2"], sizes: Int[np.n
 def boxes_in_image(pixels: Float[np.ndarray, "people views joints 2"], sizes: Int[np.ndarray, "views 2"]) -> np.ndarray:
     """Returns boxes around the joints, cut to each image; NaN where it shows none of them."""
     boxes = keypoint_boxes(pixels).clip(-0.5, np.tile(sizes, 2) - 0.5)
-    return np.where(in_image(pixels, sizes).any(-1)[..., None], boxes, np.nan)
+    return np.where(in_image(pixels, sizes).any(-1, keepdims=True), boxes, np.nan)
 
 
 def to_world(camera: Camera, points: Float[np.ndarray, "*batch 3"]) -> Float[np.ndarray, "*batch 3"]:
@@ -118,6 +118,11 @@ def chosen(option: str, wanted: Sequence[Name], known: Sequence[Name]) -> Sequen
     if unknown := [name for name in wanted if name not in known]:
         raise InputError(f"{option} names {listing(unknown)}. Choose from: {', '.join(map(str, known))}.")
     return list(dict.fromkeys(wanted)) or known
+
+
+def thinned(stride: int) -> str:
+    """Words a stride for a dataset's notes."""
+    return "all" if stride == 1 else f"those whose number is a multiple of {stride}"
 
 
 def require_shape(name: str, values: Any, *shape: int) -> np.ndarray:

@@ -65,20 +65,22 @@ def extract(root: Path, jobs: Sequence[Job], workers: int, on_frame: Callable[[]
 
     def attempt(job: Job) -> str | None:
         try:
-            _extract_video(root, job, stop, on_frame)
+            if not stop.is_set():
+                _extract_video(root, job, stop, on_frame)
         except InputError as error:
             return str(error)
         return None
 
     try:
-        lock = filelock.FileLock(root / _LOCK).acquire(timeout=0)
+        with filelock.FileLock(root / _LOCK, timeout=0), ThreadPoolExecutor(workers) as pool:
+            try:
+                problems = list(filter(None, pool.map(attempt, jobs)))
+            finally:
+                stop.set()
     except filelock.Timeout:
         raise InputError(f"Frames are already being extracted into {root}. Wait for that run to end.") from None
-    with lock, ThreadPoolExecutor(workers) as pool:
-        try:
-            problems = list(filter(None, pool.map(attempt, jobs)))
-        finally:
-            stop.set()
+    except OSError as error:
+        raise InputError(f"Frames cannot be written in {root} ({error}). Put that right, and run this again.") from None
     if problems:
         raise InputError("\n  ".join(["All other frames were extracted, but not those of these videos:", *problems]))
 
@@ -93,13 +95,8 @@ def _extract_video(root: Path, job: Job, stop: threading.Event, on_frame: Callab
             return
         if isinstance(image, InputError):
             raise image
-        path = root / job.frames[number]
-        try:
-            with replacing(path) as partial:
-                write_image(partial, image)
-        except OSError as error:
-            stop.set()
-            raise OSError(error.errno, error.strerror, str(path)) from None
+        with replacing(root / job.frames[number]) as partial:
+            write_image(partial, image)
         on_frame()
     if within != numbers:
         raise InputError(

@@ -10,7 +10,7 @@ import pydantic
 
 from hmr_core.data.datasets import h36m_fits
 from hmr_core.data.datasets.body_labels import FitOptions, with_origin
-from hmr_core.data.datasets.capture_rows import Names, chosen
+from hmr_core.data.datasets.capture_rows import Names, chosen, thinned
 from hmr_core.data.datasets.h36m_clips import CAMERAS, DAMAGED, LOST_VIDEO, SUBJECTS, Metadata
 from hmr_core.data.datasets.h36m_layouts import RawClip, read_lt, read_raw
 from hmr_core.data.datasets.reader import Reader
@@ -147,7 +147,7 @@ def _notes(plan: _Plan) -> dict[str, str]:
         "layout": f"Learnable Triangulation's, with {frames} frames" if plan.lt else "the raw download",
         "subjects": ", ".join(plan.subjects),
         "cameras": ", ".join(plan.cameras),
-        "frames": f"those {'that its labels list, ' * plan.lt}whose number is a multiple of {plan.stride}",
+        "frames": "of those that its labels list, " * plan.lt + thinned(plan.stride),
         "joints": "the dataset's motion capture",
         "boxes": f"squares, from {plan.lt_labels.name}" if plan.lt else boxes,
     }

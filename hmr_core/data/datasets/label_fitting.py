@@ -131,7 +131,8 @@ class _Fitter:
     def fit(self, rows: np.ndarray, betas: np.ndarray | None) -> Columns:
         targets = np.asarray(self._joints[np.resize(rows, self._batch)][:, self._used], np.float32)
         fit = self._fit(targets, betas=betas)
-        columns = {**fit.params, "keypoints3d": self._coco(**fit.params).vertices, "residual": fit.residual}
+        keypoints = self._coco(**fit.params).vertices  # type: ignore[arg-type]
+        columns = {**fit.params, "keypoints3d": keypoints, "residual": fit.residual}
         return {name: np.asarray(values)[: len(rows)] for name, values in columns.items()}
 
 

@@ -57,8 +57,7 @@ def _read(root: Path, split: str, options: Options) -> Table:
     notes = {
         "subjects": ", ".join(dict.fromkeys(subject for subject, _, _ in sequences)),
         "cameras": ", ".join(map(str, cameras)),
-        "frames": f"those whose number is a multiple of {options.stride}"
-        + ", in the views that show all joints" * options.whole_body,
+        "frames": rows.thinned(options.stride) + ", in the views that show all joints" * options.whole_body,
         "joints": "the dataset's markerless capture, at true size",
         "boxes": "around the 2D joints",
     }

@@ -60,7 +60,7 @@ def _read(root: Path, split: str, options: Options) -> Table:
     return noted(
         table,
         sequences=f"{len(tables)} of the {len(_SIZES)}",
-        frames=f"those whose number is a multiple of {options.stride}",
+        frames=rows.thinned(options.stride),
         joints="the dataset's markerless capture",
         intrinsics="fitted to each sequence's 2D and 3D joints, since the dataset states none",
         invalid=f"left out: {sum(invalid)} people in frames without `isValidFrame`",

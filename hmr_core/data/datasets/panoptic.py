@@ -49,7 +49,9 @@ class Options(FitOptions):
 def _paths(root: Path, sequence: str, options: Options) -> list[Path]:
     """Returns the calibration, the labels' folder and any list of frames."""
     listed = [Path(options.frame_lists).expanduser() / f"{sequence}.txt"] if options.frame_lists else []
-    return [root / sequence / f"calibration_{sequence}.json", root / sequence / _LABELS, *listed]
+    folder = root / sequence / _LABELS
+    nested = folder / "hd"  # some sequences' archives unpack one level deeper
+    return [root / sequence / f"calibration_{sequence}.json", nested if nested.is_dir() else folder, *listed]
 
 
 def _files(root: Path, split: str, options: Options) -> list[Path]:
@@ -59,7 +61,7 @@ def _files(root: Path, split: str, options: Options) -> list[Path]:
 
 def _read(root: Path, split: str, options: Options) -> Table:
     sequences, cameras = dict.fromkeys(options.sequences), rows.chosen("cameras", options.cameras, _HD_CAMERAS)
-    strided = f"the labelled ones whose number is a multiple of {options.stride}, not CRMH's lists"
+    strided = f"of the labelled ones, {rows.thinned(options.stride)}; not CRMH's lists"
     table = noted(
         Table.join([_sequence(root, sequence, cameras, options) for sequence in sequences]),
         sequences=", ".join(sequences),
@@ -92,7 +94,7 @@ def _sequence(root: Path, sequence: str, cameras: Sequence[str], options: Option
         world,
         extra={"identity": np.concatenate([own for own, _ in bodies])},
     )
-    labelled = np.isfinite(world).any((1, 2))
+    labelled = np.flatnonzero(np.isfinite(world).any((1, 2)))
     pixels, sizes = rows.projected(rig, world[labelled]), np.array([camera.size for camera in rig])
     return rows.dense_table(
         SceneRows(frames, sequence=sequence),

@@ -61,11 +61,11 @@ def _read(root: Path, split: str, options: Options) -> Table:
         with pickles.reading(path, "a sequence file of 3DPW"):
             valid = np.asarray(record["campose_valid"]).T > 0
             tables.append(_sequence(root, path.stem, record, valid, options.stride))
-        invalid += np.count_nonzero(~valid[:: options.stride])
+        invalid += int(np.count_nonzero(~valid[:: options.stride]))
     return noted(
         Table.join(tables),
         sequences=f"{len(tables)} of the split's {_SEQUENCE_COUNTS[split]}",
-        frames=f"those whose number is a multiple of {options.stride}",
+        frames=rows.thinned(options.stride),
         bodies="the dataset's, for SMPL of each actor's gender",
         keypoints2d="the dataset's detections, which are model-labelled",
         invalid=f"left out: {invalid} people in frames without `campose_valid`",
