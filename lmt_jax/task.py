@@ -91,7 +91,7 @@ class LmtTask:
     def groups(self, params: Any) -> dict[str, Group]:
         config, frozen = self.config, self.config.model.network.backbone.resnet.frozen_modules
 
-        def group_of(path: tuple[str, ...]) -> str:
+        def group_of(path: tuple[Any, ...]) -> str:
             if path[0] == "pelvis" and not config.loss.trains_pelvis:
                 return "frozen"
             if "resnet" in path and path[path.index("resnet") + 1] in frozen:
@@ -216,7 +216,7 @@ def _first_pass(
 ) -> jax.Array:
     """Makes the meshes as prediction will, so that their visibility is as wrong as it will be then."""
     unknown = jnp.zeros((*batch.present.shape, len(indices)), features.dtype)
-    points = Network(network.config, parent=None).apply(
+    points: Any = Network(network.config, parent=None).apply(
         variables, features, unknown, batch.projections, batch.present, method="points"
     )
     return first_pass_meshes(points, batch.eyes, body, indices)

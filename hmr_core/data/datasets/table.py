@@ -198,7 +198,7 @@ class Table:
         """Puts tables end to end, such as one for each clip. They share their skeletons, up axis and body."""
         if not tables:
             raise InputError("No scene is left. Check the split and the options.")
-        joined = {}
+        joined: dict[str, Any] = {}
         starts = {part: np.cumsum([0, *(len(getattr(table, part)) for table in tables)]) for part in PARTS}
         for part, kind in PARTS.items():
             pieces = [getattr(table, part).columns() for table in tables]
@@ -206,12 +206,12 @@ class Table:
                 for piece, start in zip(pieces, starts[owner], strict=False):
                     piece[name] = np.where(piece[name] == NOBODY, NOBODY, piece[name] + int(start))
             joined[part] = kind.from_columns(_concatenated(pieces))
-        stated = {
+        joined |= {
             name: next((value for table in tables if (value := getattr(table, name))), None)
             for name in ("skeleton2d", "skeleton3d", "fingerprint")
         }
         notes = {key: note for table in tables for key, note in table.notes.items()}
-        return dataclasses.replace(tables[0], **joined, **stated, notes=notes)
+        return dataclasses.replace(tables[0], **joined, notes=notes)
 
     def ordered(self) -> Table:
         """Returns the table with views and people in order of scene, and sightings in order of view."""
