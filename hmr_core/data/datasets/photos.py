@@ -59,7 +59,7 @@ def keypoint_table(
     """
     boxes = keypoint_boxes(keypoints)
     kept = (boxes[:, 2:] > boxes[:, :2]).all(1)
-    photos, owners = group_by_photo([names[row] for row in np.flatnonzero(kept)])
+    photos, owners = group_by_photo([names[row] for row in np.flatnonzero(kept).tolist()])
     numbers = np.arange(len(photos))
     return Table(
         SceneRows(0 * numbers, sequence=photos),
