@@ -74,7 +74,7 @@ def runs(tmp_path_factory, stand_in_file, photos):
     folder, settings = tmp_path_factory.mktemp("runs"), TINY | {"data.coco.annotations": photos / "annotations.json"}
     assert hmr("train", "--config", "bmp:demo", "--workdir", folder / "open", *flags(settings)) == 0
     paper = flags(settings | licensed_files(stand_in_file))
-    assert hmr("train", "--config", f"{ROOT}/configs/bmp.py:paper", "--workdir", folder / "smpl", *paper) == 0
+    assert hmr("train", "--config", f"{ROOT}/configs/bmp.py:paper_synthetic", "--workdir", folder / "smpl", *paper) == 0
     return folder
 
 
@@ -188,8 +188,8 @@ def test_a_mistyped_key_in_a_config_file_is_named_with_its_line(tmp_path, capsys
         ("train --config bmp:demo --workdir {out} --config.train.steps=many", "train.steps"),
         ("train --config bmp:demo --workdir {out} --config.train.batch_size 0", "train.batch_size"),
         ("train --config bmp:demo --workdir {out} --config.model.canvas=100,100", "multiples of 32"),
-        ("train --config bmp:paper --workdir {out} --config.body.model={smpl}", "J_regressor_h36m"),
-        ("train --config bmp:paper --workdir {out} --config.body.model=open", "body.model"),
+        ("train --config bmp:paper_synthetic --workdir {out} --config.body.model={smpl}", "J_regressor_h36m"),
+        ("train --config bmp:paper_synthetic --workdir {out} --config.body.model=open", "body.model"),
         ("train --config bmp:demo --workdir {runs}/open", "another model"),
     ],
 )
