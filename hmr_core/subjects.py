@@ -16,6 +16,8 @@ def merge_seen(*records: Mapping[str, Sequence[str]]) -> Seen:
 
 def overlap(trained: Mapping[str, Sequence[str]], tested: Mapping[str, Sequence[str]]) -> Seen:
     """Returns what is in both. A dataset that names no subjects overlaps as a whole."""
+    if "muco" in trained:  # its composites show 3DHP's performers, and do not say which
+        trained = {**trained, "3dhp": []}
     found = [
         {dataset: shared}
         for dataset, subjects in tested.items()

@@ -1,10 +1,12 @@
 """From the points that a network predicts to a body in the world."""
 
 import dataclasses
+from pathlib import Path
 
 import numpy as np
 from jaxtyping import Float
 
+from hmr_core.data.datasets import Locations
 from hmr_core.geometry.placing import placed
 from lmt_jax.config import FitConfig
 from lmt_jax.framing import Cuboid
@@ -19,7 +21,7 @@ class SurfaceFitter:
         self._body, self._indices = body, indices
         self.solver: Adam | LevenbergMarquardt = LevenbergMarquardt()
         if config.solver == "adam":
-            self.solver = Adam(VPoser.load(config.vposer) if config.vposer else VPoser.shipped())
+            self.solver = Adam(VPoser.load(_located(config.vposer)) if config.vposer else VPoser.shipped())
             if not config.regularised:
                 self.solver = dataclasses.replace(
                     self.solver, latent_weight=0.0, shape_weight=0.0, wrist_weight=0.0, angle_weight=0.0
@@ -33,3 +35,9 @@ class SurfaceFitter:
             fit = fit_vertices(self._body, points, indices=self._indices, solver=self.solver)
         row = placed(self._body, fit.params, cuboid.rotation, cuboid.centre)
         return row | {"residual": np.asarray(fit.residual), "points": cuboid.to_world(points)}
+
+
+def _located(vposer: str) -> Path:
+    """Weights name VPoser where it lay in training. Elsewhere, a file of that name in its usual place will do."""
+    named, usual = Path(vposer), Locations.find().file("vposer")
+    return usual if not named.exists() and usual.name == named.name else named

@@ -58,5 +58,6 @@ def test_overlap_goes_by_subject_where_a_dataset_names_them():
     trained = merge_seen({"h36m": ["S1"], "coco": []}, {"h36m": ["S5", "S1"], "synthetic-v1-easy": ["7"]})
     assert trained["h36m"] == ["S1", "S5"]
     assert overlap(trained, {"h36m": ["S9"], "3dhp": ["S1"], "synthetic-v1-easy": ["8"]}) == {}
+    assert overlap({"muco": []}, {"3dhp": ["S8"]}) == {"3dhp": []}
     tested = {"h36m": ["S5", "S9"], "coco": [], "synthetic-v2-solo": ["7"]}
     assert overlap(trained, tested) == {"h36m": ["S5"], "coco": [], "synthetic-v2-solo": ["7"]}
