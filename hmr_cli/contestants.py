@@ -3,7 +3,9 @@
 import argparse
 import dataclasses
 import hashlib
+import sys
 import warnings
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -31,7 +33,9 @@ from hmr_core.scene import Predictor
 from smpl_jax import BodyModel
 from smpl_jax.errors import InputError, MissingFileError
 
-_SYNTHETIC = {"level": "full", "scenes": 500, "seed": 0, "views": 4}
+_SYNTHETIC: dict[str, Any] = {"level": "full", "scenes": 500, "seed": 0, "views": 4}
+_REGRESSORS = {"superset": "extra_regressor", "h36m": "h36m_regressor"}
+_LOG_SECONDS = 60
 _NEEDS = {
     "coco": ("pixels", "score"),
     "synthetic": ("joints", "pixels", "cameras"),
@@ -55,11 +59,17 @@ class Contestant:
             earlier = Report.read(out)
             if earlier.identity == identity_of(method.describe(), benchmark, self.files):
                 return earlier
-        with tqdm(total=len(benchmark.scenes), unit="scene", disable=None, leave=False) as bar:
+        # A log file gets a line now and then, where a terminal gets a moving bar.
+        pace: Any = {} if sys.stderr.isatty() else dict.fromkeys(("delay", "mininterval", "maxinterval"), _LOG_SECONDS)
+        with tqdm(total=len(benchmark.scenes), unit="scene", leave=False, **pace) as bar:
             output = Output(out, args.overlays, args.overwrite, bar.update)
             if isinstance(method, ResultsFile):
                 return evaluate_file(method, benchmark, output, self.files)
-            return evaluate(method, benchmark, output, self.files, args.batch_size)
+            try:
+                return evaluate(method, benchmark, output, self.files, args.batch_size)
+            except KeyboardInterrupt:
+                bar.write("Stopped. The same command carries on from here.", file=sys.stderr)
+                raise
 
 
 def prepare(name: str, args: argparse.Namespace) -> Contestant:
@@ -72,25 +82,53 @@ def prepare(name: str, args: argparse.Namespace) -> Contestant:
     if not rig:
         _refuse(args, ("views", "boxes", *LMT_OPTIONS), f"is for LMT, and {name} holds BMP's weights")
     try:
-        predictor = (
-            load_lmt(argparse.Namespace(**vars(args), weights=name), args.threshold) if rig else _bmp(name, args)
-        )
-        contents = Contents(predictor.body, indices=predictor.indices if rig else None, rig=rig)
+        predictor = _load(name, args, rig)
+        body = predictor.body
     except MissingFileError as error:
         _list_missing(args, str(error), rig, images=True)
+    scored_body = _with_h36m_regressor(body, args) if args.benchmark in catalogue.names(rig=rig) else body
+    contents = Contents(scored_body, indices=predictor.indices if rig else None, rig=rig)
     defaults = {"level": predictor.config.benchmark_level}
     defaults |= {"boxes": predictor.config.find.boxes} if rig and args.benchmark == "synthetic" else {}
-    paths = {"weights": name} | (
-        {key: getattr(args, key) for key in ("single_view", "pelvis", "vposer")} if rig else {}
-    )
-    files = {key.replace("_", "-"): _digest(Path(path)) for key, path in paths.items() if path and Path(path).exists()}
-    return Contestant(predictor, _benchmark(args, contents, defaults, predictor.body, images=True), files, args)
+    others = ("single_view", "pelvis", "vposer") if rig else ()
+    paths = {"weights": name} | {f"file of --{key.replace('_', '-')}": getattr(args, key) for key in others}
+    files = {key: _digest(Path(path)) for key, path in paths.items() if path and Path(path).exists()}
+    return Contestant(predictor, _benchmark(args, contents, defaults, body, images=True), files, args)
 
 
-def _bmp(name: str, args: argparse.Namespace) -> Any:
+def _load(name: str, args: argparse.Namespace, rig: bool) -> Any:
+    if rig:
+        return load_lmt(argparse.Namespace(**vars(args), weights=name), args.threshold)
     import bmp_jax
 
     return bmp_jax.load(name, args.body, threshold=args.threshold)
+
+
+def _with_h36m_regressor(body: BodyModel, args: argparse.Namespace) -> BodyModel:
+    """The protocols regress joints by a file that training can do without, and that no imported checkpoint holds."""
+    if body.fingerprint.is_open or "h36m" in body.supplied_regressors:
+        return body
+    locations = Locations.find()
+    if (path := Path(args.body or locations.file("smpl_neutral"))).exists():
+        better = _smpl_with(path, ["h36m"])
+        if "h36m" in better.supplied_regressors and better.fingerprint == body.fingerprint:
+            return better
+    warnings.warn(
+        f"Joints will be estimated, so the scores will not compare with the paper's. For that, name the body with "
+        f"--body FILE and add {locations.file('h36m_regressor')}.",
+        stacklevel=1,
+    )
+    return body
+
+
+def _smpl_with(path: Path, regressors: Collection[str]) -> BodyModel:
+    """Loads a body with whichever of these regressors lie beside it or in the user's locations."""
+    found: dict[str, Any] = {}
+    for name, key in _REGRESSORS.items():
+        usual = Locations.find().file(key)
+        places = (path.with_name(usual.name), usual) if name in regressors else ()
+        found[key] = next(filter(Path.is_file, places), None)
+    return smpl_jax.load(path, **found)
 
 
 def _stored(path: Path, args: argparse.Namespace) -> Contestant:
@@ -114,27 +152,27 @@ def _stored(path: Path, args: argparse.Namespace) -> Contestant:
 
 def _body_of(stored: ResultsFile, args: argparse.Namespace, rig: bool) -> BodyModel | None:
     """Returns the body of a file's parameters, or of the synthetic scenes that it is scored on."""
-    named, locations, synthetic = stored.fingerprint, Locations.find(), args.benchmark == "synthetic"
+    named, locations, synthetic = stored.body_name, Locations.find(), args.benchmark == "synthetic"
     if not (stored.has_parameters or synthetic):
         return None
     if synthetic and not (args.body or named):
         if stored.has_parameters:
             warnings.warn(f"{stored.path} names no body, so it is taken to be the open one. See --body.", stacklevel=1)
+        named = OPEN
+    if (args.body or named) == OPEN:
         return smpl_jax.load(OPEN)
-    source = args.body or (OPEN if named and named.is_open else locations.file("smpl_neutral"))
-    if source == OPEN:
-        return smpl_jax.load(OPEN)
-    if not args.body and args.benchmark == "coco" and not (named and Path(source).exists()) and stored.has_keypoints:
+    path = Path(args.body or locations.file("smpl_neutral"))
+    if not args.body and args.benchmark == "coco" and stored.has_keypoints and not (named and path.exists()):
         return None  # a body would only draw the pictures
-    if not args.body and not Path(source).exists():
-        whose = f"holds {named.name}'s parameters" if named else "names no body, so its parameters count as SMPL's"
+    if not (args.body or path.exists()):
+        whose = f"holds {named}'s parameters" if named else "names no body, so its parameters count as SMPL's"
         fix = f"Name their body with --body FILE{' or --body open' * (not named)}, or add"
         _list_missing(args, f"{stored.path} {whose}. {fix} {locations.missing('smpl_neutral')[0]}", rig, images=False)
-    regressors: dict[str, Any] = {}
-    for key in ("extra_regressor", "h36m_regressor"):
-        usual = locations.file(key)
-        regressors[key] = next(filter(Path.is_file, (Path(source).with_name(usual.name), usual)), None)
-    return smpl_jax.load(source, **regressors)
+    body = _smpl_with(path, stored.meta.get("regressors", _REGRESSORS))
+    for name in (_REGRESSORS.keys() & stored.meta.get("regressors", ())) - body.supplied_regressors:
+        usual = locations.file(_REGRESSORS[name])
+        warnings.warn(f"{stored.path} was first scored with {usual.name}, which is not at {usual}.", stacklevel=1)
+    return body
 
 
 def _list_missing(args: argparse.Namespace, line: str, rig: bool, *, images: bool) -> NoReturn:

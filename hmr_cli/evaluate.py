@@ -11,7 +11,6 @@ from hmr_cli.options import LEVELS, add_lmt_options, add_output_options, add_pre
 from hmr_cli.status import DONE
 
 if TYPE_CHECKING:
-    from hmr_core.evaluation.report import Report
     from hmr_core.evaluation.tables import Table
 
 _DATASETS = ("h36m", "panoptic", "mupots", "3dpw", "3dhp")
@@ -69,7 +68,8 @@ def run(args: argparse.Namespace) -> int:
         _compare(args)
     else:
         folder = _report_folder(Path(args.runs[0]))
-        _print_report(prepare(str(folder / "results.npz") if folder else args.runs[0], args).score(args.out))
+        report = prepare(str(folder / "results.npz") if folder else args.runs[0], args).score(args.out)
+        _print_scores(report.title, report.flags, report.scores_table())
     print(f"The report is {args.out / PAGE_NAME}.")
     return DONE
 
@@ -101,20 +101,11 @@ def _compare(args: argparse.Namespace) -> None:
             reports[name] = waiting.pop(name).score(args.out / f"{number}-{words}", reuse=True)
     comparison = Comparison({name: reports[name] for name in args.runs})
     comparison.write(args.out)
-    print(comparison.title)
-    _print_table(comparison.table())
-    for flag in comparison.flags:
-        print(flag)
+    _print_scores(comparison.title, comparison.flags, comparison.table())
 
 
-def _print_report(report: Report) -> None:
-    print(report.title)
-    _print_table(report.scores_table())
-    for flag in report.flags:
-        print(flag)
-
-
-def _print_table(table: Table) -> None:
+def _print_scores(title: str, flags: list[str], table: Table) -> None:
+    print(title, *flags, sep="\n")
     headings = [*table.headings, ""]
     lines = [
         [row.label, *(f"{cell.text} {cell.span}".strip() if cell else "" for cell in row.cells), row.meaning]

@@ -154,6 +154,6 @@ def _ordered_columns(found: Sequence[People], counts: np.ndarray) -> dict[str, n
     some = [people for people in found if len(people)] or found[:1]
     names = [name for name in _FIELDS if all(getattr(people, name) is not None for people in some)]
     columns = {name: np.concatenate([getattr(people, name) for people in some], dtype=float) for name in names}
-    position = sum(np.nansum(column, tuple(range(1, column.ndim))) for column in columns.values())
+    position = np.sum([np.nansum(column, tuple(range(1, column.ndim))) for column in columns.values()], axis=0)
     order = np.lexsort((position, -columns["score"], np.repeat(np.arange(len(found)), counts)))
     return {name: np.concatenate([own[order], np.full((1, *own.shape[1:]), np.nan)]) for name, own in columns.items()}

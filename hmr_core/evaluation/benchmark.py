@@ -67,9 +67,7 @@ class Benchmark(abc.ABC):
 
     def add(self, scene: Scene, people: People) -> None:
         """Takes one scene, and what was found in it."""
-        views = tuple(dataclasses.replace(view, load=_no_pixels) for view in scene.views)
-        meshless = people if people.vertices is None else dataclasses.replace(people, vertices=None)
-        self._waiting.append((dataclasses.replace(scene, views=views), meshless))
+        self._waiting.append(lightened(scene, people))
         self._keys.append(scene.key)
         self._ranks.append(self._rank(scene))
         self._errors = None
@@ -94,6 +92,10 @@ class Benchmark(abc.ABC):
     def why_not(self, metric: str) -> str | None:
         """Returns the reason why these predictions cannot have a score, if there is one."""
         return None
+
+    def doubts(self) -> list[str]:
+        """Returns `flags`, and any that the errors themselves raise."""
+        return self.flags
 
     def quotes(self) -> Quotes | None:
         """Returns a paper's figures for this benchmark."""
@@ -125,5 +127,11 @@ class Benchmark(abc.ABC):
             self._waiting = []
 
 
+def lightened(scene: Scene, people: People) -> tuple[Scene, People]:
+    """Drops the images and the predicted meshes, so that many scenes can wait in little memory."""
+    views = tuple(dataclasses.replace(view, load=_no_pixels) for view in scene.views)
+    return dataclasses.replace(scene, views=views), dataclasses.replace(people, vertices=None)
+
+
 def _no_pixels() -> Image:
-    raise AssertionError("Scoring reads no image, so none is kept while a batch fills.")
+    raise AssertionError("This scene's images were dropped.")

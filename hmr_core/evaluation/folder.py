@@ -1,6 +1,7 @@
 """The files of a report folder."""
 
 import json
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -11,14 +12,24 @@ from hmr_core.evaluation.tables import Table, as_csv, as_latex, as_markdown
 from hmr_core.io import outputs, results
 from hmr_core.io.atomic import replacing
 from hmr_core.io.photos import OVERLAYS
+from smpl_jax.errors import InputError
 
 JSON_NAME, PAGE_NAME = "report.json", "report.html"
+UNFINISHED = ".unfinished"
 _NAMES = (PAGE_NAME, "report.csv", "report.md", "report.tex", JSON_NAME)
 
 
-def claim(out: Path, overwrite: bool) -> None:
+def claim(out: Path, overwrite: bool, *, resuming: bool = False) -> None:
     """Readies a folder for predictions. A report there goes too, as it would no longer describe them."""
-    outputs.claim(out, (results.FILE_NAME, *_NAMES[::-1]), OVERLAYS, overwrite)
+    if unfinished_parts(out) and not (overwrite or resuming):
+        raise InputError(f"{out} holds an unfinished evaluation. Choose another --out, or add --overwrite.")
+    outputs.claim(out, (results.FILE_NAME, *_NAMES[::-1]), OVERLAYS, overwrite or resuming)
+    if not resuming:
+        shutil.rmtree(out / UNFINISHED, ignore_errors=True)
+
+
+def unfinished_parts(out: Path) -> list[Path]:
+    return sorted((out / UNFINISHED).glob("[0-9]*.npz"))
 
 
 def write_report(

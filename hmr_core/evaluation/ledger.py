@@ -6,6 +6,7 @@ sequence's, and random counts give the bootstrap.
 
 import dataclasses
 import functools
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
@@ -16,6 +17,7 @@ from hmr_core.scene import SceneKey
 
 RESAMPLES, CONFIDENCE, SEED = 1000, 0.95, 0
 _RESAMPLES_AT_ONCE = 25
+_ONE_GROUP_IS_MISSED = 0.2  # a resample lacks one given group at least 25% of the time, and two at most 14%
 
 Score = Callable[[Float[np.ndarray, "samples groups"]], Float[np.ndarray, " samples"]]
 Over = Literal["people", "frames", "sequences"]
@@ -100,13 +102,13 @@ class Errors(Rows):
     def by(self, name_of: Callable[[SceneKey], str], scores: Mapping[str, Score]) -> dict[str, dict[str, float | None]]:
         """Returns the scores of each set of groups that share a name."""
         names = [name_of(key) for key in self.groups]
-        distinct = list(dict.fromkeys(names))
+        distinct = sorted(set(names), key=lambda name: (re.sub(r"\d+", lambda digits: digits[0].zfill(12), name), name))
         counts = (np.array(distinct)[:, None] == np.array(names)).astype(float)
         columns = {metric: numbers_of(score(counts)) for metric, score in scores.items()}
         return {name: {metric: column[row] for metric, column in columns.items()} for row, name in enumerate(distinct)}
 
     def intervals(self, scores: Mapping[str, Score]) -> dict[str, tuple[float, float]]:
-        """Returns percentile bootstrap intervals, from the same seeded draws for all. One group alone gives none."""
+        """Returns percentile bootstrap intervals, from the same seeded draws for all. A lone group gives none."""
         count, rng = len(self.groups), np.random.default_rng(SEED)
         if count < 2:
             return {}
@@ -121,7 +123,7 @@ class Errors(Rows):
         return {
             name: tuple(np.nanquantile(values, ends).tolist())
             for name, values in joined.items()
-            if not np.isnan(values).all()
+            if np.isnan(values).mean() < _ONE_GROUP_IS_MISSED
         }
 
 

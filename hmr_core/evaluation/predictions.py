@@ -1,5 +1,6 @@
 """Stored predictions, joined to a benchmark's scenes by `source` and `frame`."""
 
+import dataclasses
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -14,8 +15,7 @@ from hmr_core.evaluation.submission import SHAPES, read_fields
 from hmr_core.geometry.camera import project
 from hmr_core.io.images import is_image
 from hmr_core.io.text import listing, tidy
-from hmr_core.scene import People, Scene
-from hmr_core.settings import from_dict
+from hmr_core.scene import People, Scene, View
 from smpl_jax import BodyModel, Fingerprint
 from smpl_jax.errors import InputError
 from smpl_jax.skeletons import COCO, H36M
@@ -29,26 +29,30 @@ _ROWS_AT_ONCE = 4096
 class ResultsFile:
     """Ours, or another system's.
 
+    Args:
+        trusted: For one that this run wrote, whose people are in metres however wild they are.
+
     Attributes:
-        fingerprint: Of the body that the file names, if it does.
+        body_name: Of the body that the file names; empty if it names none.
         rig: Whether its rows are in a rig's world.
     """
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self._fields, self.meta = read_fields(path)
-        stated = self.meta.get("fingerprint")
-        self.fingerprint = from_dict(Fingerprint, stated, f"fingerprint in {path}") if stated else None
+    def __init__(self, path: Path, *, trusted: bool = False) -> None:
+        self.path, self._trusted, self._projects = path, trusted, False
+        self._fields, self.meta = read_fields(path, check_units=not trusted)
+        stated, parts = self.meta.get("fingerprint", {}), [field.name for field in dataclasses.fields(Fingerprint)]
+        self.body_name: str = stated.get("name", "")
+        self._fingerprint = Fingerprint(*map(stated.get, parts)) if stated.keys() >= set(parts) else None
         self.has_parameters = all(name in self._fields for name in _PARAMETERS)
         self.has_keypoints = bool({"keypoints2d", "keypoints3d"} & self._fields.keys())
         self._rows: dict[str, dict[int, list[int]]] = {}
-        for row, (source, frame) in enumerate(
-            zip(*(self._fields[n].tolist() for n in ("source", "frame")), strict=True)
-        ):
+        names = zip(self._fields["source"].tolist(), self._fields["frame"].tolist(), strict=True)
+        for row, (source, frame) in enumerate(names):
             self._rows.setdefault(_plain(source), {}).setdefault(frame, []).append(row)
-        frames = [frame for frame in self.meta.pop("frames", ()) if isinstance(frame, dict)]
-        for frame in frames:
-            self._rows.setdefault(_plain(str(frame.get("source"))), {}).setdefault(frame.get("frame") or 0, [])
+        frames = [own for own in self.meta.pop("frames", ()) if isinstance(own, dict) and "source" in own]
+        for own in frames:
+            number = own["frame"] if isinstance(own.get("frame"), int) else 0
+            self._rows.setdefault(_plain(str(own["source"])), {}).setdefault(number, [])
         self._lists_frames, self._joined = bool(frames), np.zeros(len(self), bool)
         self._absent: list[tuple[str, int]] = []
         from_images = {"keypoints2d", "intrinsics"} & self._fields.keys() or is_image(Path(next(iter(self._rows), ".")))
@@ -96,6 +100,8 @@ class ResultsFile:
             frame = next(iter(frames)) if len(frames) == 1 else scene.key.frame
         if frame not in frames:
             self._absent.append((source, frame))
+        elif not self.rig:
+            self._require_size(scene.views[0])
         rows = np.array(frames.get(frame, ()), int)
         self._joined[rows] = True
         own = {name: column[rows] for name, column in self._fields.items()}
@@ -129,11 +135,21 @@ class ResultsFile:
             doubts.append("The file has no rows, so everyone counts as missed.")
         return doubts
 
+    def _require_size(self, view: View) -> None:
+        size = self.meta["cameras"].get(view.source, {}).get("size")
+        if size and size != list(view.size):
+            raise InputError(
+                f"{self.path} was made from a {view.source} of {size} pixels, but the benchmark's has {list(view.size)}. "
+                "Predict on the original images, or name the file's own --level."
+            )
+
     def _complete_from_parameters(self, body: BodyModel) -> bool:
         """Fills in `keypoints3d`, or `transl` from it. Returns whether positions are absolute."""
         fields, poser = self._fields, Poser(body)
-        if self.fingerprint:
-            body.fingerprint.require(self.fingerprint, ("shape_space",), f"the parameters in {self.path}")
+        if self._fingerprint:
+            body.fingerprint.require(self._fingerprint, ("shape_space",), f"the parameters in {self.path}")
+        elif self.body_name and (self.body_name == "open") != body.fingerprint.is_open:
+            raise InputError(f"Body mismatch: {self.path} is for the {self.body_name} body. Name that with --body.")
         if fields["betas"].shape[1] > body.num_betas:
             raise InputError(f"{self.path} has {fields['betas'].shape[1]} betas, and the body has {body.num_betas}.")
 
@@ -147,7 +163,7 @@ class ResultsFile:
             fields["keypoints3d"] = self._by_parts(lambda rows: unmoved(rows) + fields["transl"][rows, None])
         elif "transl" not in fields:
             fields["transl"] = self._by_parts(lambda rows: (fields["keypoints3d"][rows] - unmoved(rows)).mean(1))
-        elif not self.fingerprint and len(self):
+        elif not self._fingerprint and len(self):
             some = slice(None, None, len(self) // 256 + 1)
             gaps = np.linalg.norm(fields["keypoints3d"][some] - fields["transl"][some, None] - unmoved(some), axis=-1)
             if (gap := np.median(np.nan_to_num(gaps))) > _SAME_BODY_METRES:
@@ -166,7 +182,8 @@ class ResultsFile:
         return self._absolute((fields["points"] if joints == "points" else from_coco(fields[joints]))[:, PELVIS])
 
     def _absolute(self, roots: np.ndarray) -> bool:
-        return self.rig or not len(self) or bool(np.median(np.nan_to_num(roots[:, 2])) > _NEAREST_METRES)
+        known = self._trusted or self.rig or not len(self)
+        return known or bool(np.median(np.nan_to_num(roots[:, 2])) > _NEAREST_METRES)
 
     def _by_parts(self, function: Callable[[slice], np.ndarray]) -> np.ndarray:
         starts = range(0, max(len(self), 1), _ROWS_AT_ONCE)

@@ -18,6 +18,7 @@ from hmr_core.io.text import listing
 from hmr_core.scene import SceneSource
 from hmr_core.subjects import merge_seen
 
+_FEW_UNSCORED = 0.05
 _CHOOSE_FRAMES = ("subjects", "sequences", "cameras", "stride", "whole_body")
 
 
@@ -77,7 +78,6 @@ class PublishedBenchmark(MeshBenchmark):
 
     def protocol(self) -> dict[str, Any]:
         errors, choices = self.errors(), self._choices()
-        unscored = np.isnan(errors.people["joints"]).all(1)
         given = {"dataset_options": dict(self._request.options)} if self._request.options else {}
         return {
             "benchmark": self.name,
@@ -87,11 +87,17 @@ class PublishedBenchmark(MeshBenchmark):
             "sequences": len(errors.groups),
             "scenes" if self.contents.rig else "images": len(errors.keys),
             **self._counts(),
-            "people_without_a_prediction_in_the_paper's_protocol": int(unscored.sum()),
+            "people_without_a_prediction_in_the_paper's_protocol": self._unscored(),
             "regressor": self.contents.regressor(),
             **choices,
             "labels_and_exclusions": self.dataset.notes,
         }
+
+    def doubts(self) -> list[str]:
+        unscored, people = self._unscored(), len(self.errors().scene)
+        if unscored <= _FEW_UNSCORED * people or "pck_all" in self.scores():
+            return self.flags
+        return [*self.flags, f"The paper's protocol leaves out {unscored} of {people} people, who have no prediction."]
 
     def quotes(self) -> Quotes | None:
         if not (table := self._table()):
@@ -103,10 +109,14 @@ class PublishedBenchmark(MeshBenchmark):
             f"The predicted joints are from {self.contents.regressor()}": (
                 not body or (not body.fingerprint.is_open and "h36m" not in body.supplied_regressors)
             ),
-            f"The frames are chosen by the options {listing(chosen)}": chosen,
+            f"The frames are chosen by --option {listing(chosen)}": chosen,
             f"There are {count} sequences here, not {self.sequence_count}": count < self.sequence_count,
         }
         return table.unless(*(Difference(reason) for reason, applies in reasons.items() if applies))
+
+    def _unscored(self) -> int:
+        people = self.errors().people
+        return int((np.isnan(people["joints"]).all(1) & (people["labelled"] > 0)).sum())
 
     def _plan_labels(self, contents: Contents) -> Labels:
         """Decides what labelled bodies are posed for, and notes in `missing` and `_no_meshes` what follows."""

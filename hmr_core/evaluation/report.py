@@ -134,7 +134,8 @@ class Report:
         labels: dict[str, dict[str, None]] = {}
         for name, reason in self.left_out.items():
             plain = name.removeprefix(STRICT)
-            label = self.metric(plain).label if plain == name or plain in self.left_out else "the strict scores"
+            unmatched = plain != name and reason == self.left_out.get("recall")
+            label = "the strict scores" if unmatched else self.metric(plain).label
             labels.setdefault(reason, {})[label] = None
         return [f"Left out: {', '.join(own)}, because {reason}." for reason, own in labels.items()]
 
@@ -185,6 +186,7 @@ class Report:
             for group, values in groups.items()
         ]
         headings = [self.metric(name).heading for name in names]
-        headings += [f"{method} {self.metric(name).label}, quoted" for name, method in pairs]
+        of_one_metric = len({name.removeprefix(STRICT) for name in names}) == 1
+        headings += [f"{method}{f' {self.metric(name).label}' * (not of_one_metric)}, quoted" for name, method in pairs]
         notes = ["The notes under the scores apply to these quoted figures too."] if pairs else []
         return Table(f"By {kind}", [kind.capitalize(), *headings], rows, notes)

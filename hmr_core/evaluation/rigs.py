@@ -37,6 +37,11 @@ class RigBenchmark(PublishedBenchmark):
         if not self.dataset.offer.on_rig:
             raise InputError(f"These options leave {self.name} no scene with two calibrated views. Change --option.")
         self.wording |= FROM_A_RIG
+        if self.contents.indices is None:
+            self.wording["points_before_fit"] = (
+                "MPJPE before fitting",
+                "Error of the joints that the network predicts",
+            )
 
     def source_of(self, scene: Scene) -> tuple[str, int]:
         return f"{scene.key.subject}/{scene.key.sequence}", scene.key.frame
@@ -113,6 +118,8 @@ class H36mRigBenchmark(RigBenchmark):
             table = table.unless(
                 Difference("The paper's true bodies are MoSh's", ("pve", "points_before_fit", "angle"))
             )
+        if self.contents.indices is None:
+            table = table.unless(Difference("The paper's points are vertices, not joints", ("points_before_fit",)))
         return table if self._request.split == "test" else None
 
 

@@ -89,10 +89,7 @@ def evaluate(
     finally:
         progress.save()
 
-    indices = benchmark.contents.indices
-    path = progress.join(benchmark=benchmark.options, point_indices=indices)
-    stored = ResultsFile(path)
-    stored.complete(predictor.body, (), rig=benchmark.contents.rig)
+    stored = progress.join()
     run = {"device": jax.devices()[0].device_kind, "seconds": round(time.perf_counter() - started, 1)}
     run |= {"resumed_after": f"{resumed} scenes"} if resumed else {}
     speed = _speed(progress.seconds, benchmark, model, batch_size)
@@ -121,15 +118,15 @@ def evaluate_file(stored: ResultsFile, benchmark: Benchmark, output: Output, fil
 
 def _finish(benchmark: Benchmark, stored: ResultsFile, model: dict[str, Any], output: Output, **more: Any) -> Report:
     errors, scores, details = benchmark.errors(), benchmark.scores(), benchmark.details()
-    trained_on = model.get("trained_on")
-    seen = overlap(trained_on if isinstance(trained_on, dict) else {}, benchmark.subjects)
+    seen = overlap(model.get("trained_on") or {}, benchmark.subjects)
     flags = [
         f"Overlap: training saw {', '.join(subjects) or 'a dataset named'}{' of' * bool(subjects)} {dataset}, "
         "as this benchmark does. These may not be scores on unseen people."
         for dataset, subjects in seen.items()
     ]
+    flags += benchmark.doubts()
     quotes = benchmark.quotes()
-    if quotes and (seen or benchmark.flags):
+    if quotes and flags:
         quotes = quotes.unless(Difference("This run has the doubts that are flagged above"))
     if benchmark.unit == "sequences":
         more["by_sequence"] = errors.by(lambda key: f"{key.subject} {key.sequence}".strip(), scores)
@@ -143,7 +140,7 @@ def _finish(benchmark: Benchmark, stored: ResultsFile, model: dict[str, Any], ou
         benchmark.protocol() | {"intervals": _interval_rule(len(errors.groups), benchmark.unit)},
         model | {"body": body and body.fingerprint.name},
         illustrator.pictures(details),
-        [*flags, *benchmark.flags],
+        flags,
         benchmark.wording,
         left_out={name: reason for name in metrics if (reason := benchmark.why_not(name))},
         intervals=errors.intervals(scores),
@@ -168,7 +165,7 @@ def _interval_rule(count: int, unit: str) -> str:
 
 def _speed(seconds: Sequence[float], benchmark: Benchmark, model: Mapping[str, Any], batch_size: int) -> dict[str, Any]:
     times, views, device = np.array(seconds), benchmark.scenes[0].views, jax.devices()[0]
-    warm = {"median": np.median, "mean": np.mean} if (times > 0).any() else {}
+    warm: dict[str, Any] = {"median": np.median, "mean": np.mean} if (times > 0).any() else {}
     fitting = "included" if "fit" in model else "none: the method does not fit"
     return {
         **{f"{name}_seconds_per_scene": round(float(of(times[times > 0])), 4) for name, of in warm.items()},

@@ -3,13 +3,16 @@
 import json
 import warnings
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
+import pydantic
+from numpy.lib.npyio import NpzFile
 
 from hmr_core.io.results import FORMAT_VERSION
 from hmr_core.io.text import listing
 from hmr_core.io.versions import check_version
+from hmr_core.settings import explain
 from smpl_jax import pickles
 from smpl_jax.errors import InputError
 from smpl_jax.skeletons import COCO, H36M
@@ -25,9 +28,35 @@ _FARTHEST_METRES = 100
 _NORMALISED_BELOW = 2
 
 
-def read_fields(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+class _Predictor(pydantic.BaseModel):
+    trained_on: dict[str, list[str]] | None = None
+    substitutions: list[str] | None = None
+
+
+class _Benchmark(pydantic.BaseModel):
+    level: str = ""
+    scenes: pydantic.PositiveInt = 1
+    seed: pydantic.NonNegativeInt = 0
+    views: pydantic.PositiveInt = 1
+    split: str = ""
+    boxes: str = ""
+    dataset_options: dict[str, Any] | None = None
+
+
+class _Meta(pydantic.BaseModel):
+    coordinates: Literal["camera", "world"] | None = None
+    fingerprint: dict[str, str] | None = None
+    predictor: _Predictor | None = None
+    benchmark: _Benchmark | None = None
+    frames: list[Any] | None = None
+    point_indices: list[int] | None = None
+    regressors: list[str] | None = None
+
+
+def read_fields(path: Path, check_units: bool) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     """Returns a file's scored fields in our shapes, and its `meta`, which may be empty."""
-    with pickles.reading(path, "an .npz file of results"), np.lib.npyio.NpzFile(path) as file:
+    file: Any
+    with pickles.reading(path, "an .npz file of results"), path.open("rb") as stream, NpzFile(stream) as file:
         if sum(member.file_size for member in file.zip.infolist() if "vertices" not in member.filename) > _MAX_BYTES:
             raise InputError(f"it unpacks to more than {_MAX_BYTES // 1024**3} GB. Keep only the scored fields.")
         if "source" not in file:
@@ -39,7 +68,8 @@ def read_fields(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
         frame = _numbers(file, "frame", len(source), ()) if "frame" in file else np.zeros(len(source))
         if (frame % 1 != 0).any():
             raise InputError("frame must hold whole numbers.")
-        _check_values(fields)
+        if check_units:
+            _check_values(fields)
         if unknown := sorted(set(file) - {*SHAPES, *_UNSCORED, "source", "frame"}):
             warnings.warn(f"{path}: these fields are not ours, and are ignored: {listing(unknown)}.", stacklevel=1)
     return fields | {"source": source, "frame": frame.astype(np.int64)}, meta
@@ -55,14 +85,24 @@ def _member(file: Any, name: str) -> np.ndarray:
 
 
 def _meta(file: Any, path: Path) -> dict[str, Any]:
-    meta = json.loads(_member(file, "meta").item() or "{}") if "meta" in file else {}
+    """Checks the keys that are used. A mere name will do for the method or the body."""
+    text = _member(file, "meta").item() if "meta" in file else ""
+    meta = json.loads(text or "{}", parse_constant=lambda _: None)
     if not isinstance(meta, dict):
         raise InputError("meta must be a JSON object. Correct it, or leave it out.")
+    meta = {key: value for key, value in meta.items() if value is not None}
     check_version(meta.get("format_version", FORMAT_VERSION), FORMAT_VERSION, path.name)
-    for key, kind in {"fingerprint": dict, "predictor": dict, "benchmark": dict, "frames": list}.items():
-        if not isinstance(meta.get(key) or kind(), kind):
-            raise InputError(f"meta's {key} is not as docs/formats.md describes it. Correct it, or leave it out.")
-    return {key: value for key, value in meta.items() if value is not None}
+    for key, name in (("predictor", "method"), ("fingerprint", "name"), ("benchmark", "benchmark")):
+        meta |= {key: {name: meta[key]}} if isinstance(meta.get(key), str) else {}
+    cameras = meta.get("cameras")  # only ours, by source, are of use
+    meta["cameras"] = (
+        {k: own for k, own in cameras.items() if isinstance(own, dict)} if isinstance(cameras, dict) else {}
+    )
+    try:
+        _Meta.model_validate(meta, strict=True)
+    except pydantic.ValidationError as error:
+        raise InputError(f"in meta, {explain(error)} Correct that, or leave meta out.") from None
+    return meta
 
 
 def _numbers(file: Any, name: str, count: int, shape: tuple[int, ...]) -> np.ndarray:

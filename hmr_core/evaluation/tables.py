@@ -34,7 +34,11 @@ class Cell:
 
     @property
     def text(self) -> str:
-        return "n/a" if self.value is None else self.metric.digits(self.value) + NOT_COMPARABLE * (not self.comparable)
+        if self.value is None:
+            return "n/a"
+        if self.quoted:  # with all the digits that the paper prints
+            return str(round(self.metric.scaled(self.value), 2)) + NOT_COMPARABLE * (not self.comparable)
+        return self.metric.digits(self.value)
 
     @property
     def span(self) -> str:

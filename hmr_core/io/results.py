@@ -128,7 +128,8 @@ class RigResultsWriter:
 
 def join_results(parts: Sequence[Path], path: Path, without: Collection[str] = (), **more_meta: Any) -> None:
     """Writes the files of one run's consecutive parts as one, `without` the keys of `meta` that were each part's."""
-    pieces, frames, cameras, rows = [], [], {}, 0
+    pieces, frames, rows = [], [], 0
+    cameras: dict[str, Any] = {}
     for part in parts:
         people, meta = load_results(part)
         first_track = rows if meta["coordinates"] == "camera" else 0

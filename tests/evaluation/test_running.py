@@ -11,6 +11,8 @@ from html.parser import HTMLParser
 import numpy as np
 import pytest
 
+import smpl_jax
+from bmp_jax.config import BmpConfig
 from hmr_cli.main import main
 from hmr_core import load_results, read_image
 from hmr_core.evaluation import progress
@@ -61,13 +63,14 @@ def test_the_report_holds_the_protocol_breakdowns_and_quotes(report):
     assert np.mean(list(record["by_joint"]["mpjpe"].values())) == pytest.approx(record["metrics"]["mpjpe"])
     assert list(record["by_sequence"]) == ["downtown_arguing_00", "outdoors_fencing_01"]
     assert "male and female" in record["protocol"]["ground_truth"] and record["protocol"]["images"] == 8
+    assert re.search(r"leaves out \d of 12 people", record["flags"][0])
     assert record["speed"]["median_seconds_per_scene"] > 0
     with (report / "report.csv").open() as file:
         lines = {line["column"]: line for line in csv.DictReader(file) if line["row"] == "PVE (mm)"}
     assert float(lines["Strict"]["value"]) == record["metrics"]["strict_pve"]
     assert (lines["BMP, quoted"]["value"], lines["BMP, quoted"]["origin"]) == ("119.3", "quoted, not comparable")
     assert "2 sequences here, not 24" in (report / "report.md").read_text()
-    assert not (report / progress.FOLDER).exists()
+    assert not (report / ".unfinished").exists()
 
 
 def test_a_stopped_evaluation_resumes_unless_something_changed(store, report, tmp_path, monkeypatch):
@@ -102,6 +105,16 @@ def test_our_own_results_score_the_same_again(hmr, report, tmp_path):
     for key in ("metrics", "intervals", "protocol", "by_joint"):
         assert read(tmp_path)[key] == read(report)[key]
     assert hmr(report / "results.npz", "--benchmark", "3dpw", "--out", report, "--overwrite") == 2
+
+
+def test_weights_without_the_h36m_regressor_are_scored_with_it(hmr, store, tmp_path, monkeypatch):
+    oracle = Oracle(smpl_jax.load(store.at.file("smpl_neutral")), store.scenes("3dpw"))
+    oracle.config = BmpConfig()
+    monkeypatch.setattr("hmr_cli.contestants.method_of", lambda name: "bmp")
+    monkeypatch.setattr("bmp_jax.load", lambda *_, **__: oracle)
+    assert hmr("weights.pth", "--benchmark", "3dpw", "--batch-size", 3, "--out", tmp_path) == 0
+    assert read(tmp_path)["protocol"]["regressor"] == "J_regressor_h36m" and read(tmp_path)["metrics"]["pve"] < 0.02
+    assert hmr("weights.pth", "--benchmark", "3dhp", "--out", tmp_path / "rig") == 2
 
 
 def test_a_bare_file_in_any_order_scores_what_it_holds(hmr, report, rows, tmp_path):
@@ -182,6 +195,8 @@ def test_rows_that_join_nothing_are_flagged(hmr, rows, tmp_path):
         (lambda rows: {"source": rows["source"].astype(object)}, "Python objects"),
         (lambda rows: {"source": np.strings.add("x", rows["source"])}, "No row"),
         (lambda rows: {"meta": '{"format_version": 9}'}, "Upgrade"),
+        (lambda rows: {"meta": '{"benchmark": {"scenes": "all"}}'}, "benchmark.scenes"),
+        (lambda rows: {"meta": json.dumps({"cameras": {rows["source"][0]: {"size": [9, 9]}}})}, "original images"),
         (lambda rows: {"meta": '{"coordinates": "world"}'}, "a rig's results"),
     ],
 )
@@ -199,7 +214,7 @@ def test_files_and_earlier_reports_are_compared(hmr, report, rows, tmp_path):
     assert hmr(report, worse, "--benchmark", "3dpw", "--out", tmp_path / "out") == 0
     record = read(tmp_path / "out")
     ours, theirs = (run["metrics"]["mpjpe"] for run in record["runs"].values())
-    assert ours == read(report)["metrics"]["mpjpe"] < theirs and not record["flags"]
+    assert ours == read(report)["metrics"]["mpjpe"] < theirs and "do not compare" not in str(record["flags"])
     assert re.search(
         rf"\| MPJPE \(mm\) \| \*\*{ours:.1f}\*\* .* \| {theirs:.1f} ", (tmp_path / "out/report.md").read_text()
     )
