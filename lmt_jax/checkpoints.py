@@ -11,7 +11,7 @@ from flax import traverse_util
 
 from hmr_core.settings import from_dict
 from hmr_core.training.task import Variables
-from hmr_core.training.transfer import summarise, transfer
+from hmr_core.training.transfer import transfer
 from hmr_core.weights import Provenance, Weights, is_torch_file, load_weights
 from lmt_jax.authors import import_checkpoint
 from lmt_jax.config import FindConfig, LmtConfig, LossWeights, ModelConfig
@@ -56,11 +56,11 @@ def start_from(config: LmtConfig, fingerprint: Fingerprint, variables: Variables
 
     if not config.loss.trains_pelvis and (missing := [layer for layer in kept if layer.startswith("pelvis")]):
         raise InputError(
-            f"This run does not train the pelvis network, and start_from does not give it {summarise(missing)}. "
+            f"This run does not train the pelvis network, and start_from does not give it {', '.join(missing[:3])}. "
             "Add a run that trained one of the same shape, or Learnable Triangulation's algebraic checkpoint."
         )
     if paths and kept:
-        _log.warning("Not in start_from, or of another shape there: %s.", summarise(kept))
+        _log.warning("Not in start_from, or of another shape there: %s.", ", ".join(kept))
     return variables
 
 

@@ -12,15 +12,12 @@ def transfer(variables: Variables, source: Variables) -> tuple[Variables, list[s
     """Takes every layer that `source` has under the same name and in the same shapes.
 
     Returns:
-        The variables, and the paths of the layers that keep their own values.
+        The variables, and the paths of the largest modules that keep their own values throughout.
     """
     own, given = traverse_util.flatten_dict(variables), traverse_util.flatten_dict(source)
     # A layer loads whole or not at all: a kernel with another's bias or statistics is neither network's.
     kept = {path[1:-1] for path, value in own.items() if path not in given or np.shape(given[path]) != value.shape}
     merged: dict[Any, Any] = {path: value if path[1:-1] in kept else given[path] for path, value in own.items()}
-    return traverse_util.unflatten_dict(merged), sorted("/".join(layer) for layer in kept)
-
-
-def summarise(layers: list[str], depth: int = 2) -> str:
-    """Lists layers by the first parts of their paths."""
-    return ", ".join(dict.fromkeys("/".join(layer.split("/")[:depth]) for layer in layers))
+    touched = {path[1:end] for path in own if path[1:-1] not in kept for end in range(1, len(path))} | {()}
+    untouched = {next((path[:end] for end in range(len(path)) if path[:end] not in touched), path) for path in kept}
+    return traverse_util.unflatten_dict(merged), sorted("/".join(module) for module in untouched)
