@@ -35,7 +35,8 @@ from smpl_jax.errors import InputError, MissingFileError
 
 _SYNTHETIC: dict[str, Any] = {"level": "full", "scenes": 500, "seed": 0, "views": 4}
 _REGRESSORS = {"superset": "extra_regressor", "h36m": "h36m_regressor"}
-_LOG_SECONDS = 60
+_IN_A_LOG: dict[str, Any] = dict.fromkeys(("delay", "mininterval", "maxinterval"), 60)  # seconds between lines
+_IN_A_LOG["bar_format"] = "{n} of {total} scenes in {elapsed}, with {remaining} to go\n"
 _NEEDS = {
     "coco": ("pixels", "score"),
     "synthetic": ("joints", "pixels", "cameras"),
@@ -59,8 +60,7 @@ class Contestant:
             earlier = Report.read(out)
             if earlier.identity == identity_of(method.describe(), benchmark, self.files):
                 return earlier
-        # A log file gets a line now and then, where a terminal gets a moving bar.
-        pace: Any = {} if sys.stderr.isatty() else dict.fromkeys(("delay", "mininterval", "maxinterval"), _LOG_SECONDS)
+        pace = {} if sys.stderr.isatty() else _IN_A_LOG
         with tqdm(total=len(benchmark.scenes), unit="scene", leave=False, **pace) as bar:
             output = Output(out, args.overlays, args.overwrite, bar.update)
             if isinstance(method, ResultsFile):

@@ -35,6 +35,7 @@ class Contents:
         pixels: Whether they can be found in the image.
         indices: The vertices that `People.points` stand for; None if they are Human3.6M's joints.
         rig: Whether they are in a rig's world, and not in one camera's frame.
+        ranked: Whether they have scores.
     """
 
     body: BodyModel | None
@@ -43,6 +44,7 @@ class Contents:
     pixels: bool = True
     indices: Int[np.ndarray, " points"] | None = None
     rig: bool = False
+    ranked: bool = True
 
     def regressor(self) -> str:
         """Words where the predicted joints come from."""

@@ -47,11 +47,15 @@ class MeshBenchmark(Benchmark):
     ) -> None:
         super().__init__(title, scenes, subjects, options, maker.contents)
         self._maker = maker
+        if self.contents.joints == "keypoints3d":
+            self.flags.append("The file has no body parameters, so only the 12 limb joints of keypoints3d are scored.")
 
     def why_not(self, metric: str) -> str | None:
         contents, name = self.contents, metric.removeprefix(STRICT)
         if not (contents.pixels or contents.rig) and (metric != name or name in ("recall", "precision")):
             return "the file does not place people in the image: it needs keypoints2d, or transl"
+        if name in ("ap", "ap50") and not contents.ranked:
+            return "the file has no score to rank its rows by"
         if name in _OF_MESHES and not contents.body:
             return "the file has no body parameters"
         if name in ("depth_order", "mpjpe_absolute") and not contents.placed:

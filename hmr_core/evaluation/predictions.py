@@ -83,7 +83,8 @@ class ResultsFile:
             fields.pop("intrinsics", None)
         projectable = placed and ("intrinsics" in fields or "cameras" in needs)
         indices = np.array(self.meta["point_indices"], int) if body and self.meta.get("point_indices") else None
-        contents = Contents(body, joints, placed, "keypoints2d" in fields or projectable, indices, rig)
+        pixels = "keypoints2d" in fields or projectable
+        contents = Contents(body, joints, placed, pixels, indices, rig, ranked="score" in fields)
         self._require(needs, contents)
         self._projects = projectable and not rig and "keypoints2d" not in fields
         broken = sum(
@@ -139,7 +140,7 @@ class ResultsFile:
         size = self.meta["cameras"].get(view.source, {}).get("size")
         if size and size != list(view.size):
             raise InputError(
-                f"{self.path} was made from a {view.source} of {size} pixels, but the benchmark's has {list(view.size)}. "
+                f"{self.path} was made from a {view.source} of {size} pixels, not {list(view.size)}. "
                 "Predict on the original images, or name the file's own --level."
             )
 
@@ -200,7 +201,7 @@ class ResultsFile:
             joints: "joints" in needs and contents.joints == "none",
             pixels: "pixels" in needs and not contents.pixels and not self.rig,
             "transl": self.rig and contents.joints != "none" and not contents.placed,
-            "score": "score" in needs and "score" not in self._fields,
+            "score": "score" in needs and not contents.ranked,
         }
         if missing := [words for words, applies in lacking.items() if applies]:
             raise InputError(f"For this benchmark, {self.path} lacks: {'; '.join(missing)}. See docs/evaluation.md.")

@@ -64,8 +64,6 @@ class PublishedBenchmark(MeshBenchmark):
         options["data"] = digest([part.digest for part in parts])
         subjects = merge_seen(*(part.subjects for part in parts))
         super().__init__(f"{self.heading}, {request.split} split", self._show(), subjects, options, maker)
-        if contents.joints == "keypoints3d":
-            self.flags.append("The file has no body parameters, so only the 12 limb joints of keypoints3d are scored.")
 
     @classmethod
     def parts_of(cls, request: Request) -> list[dict[str, Any]]:

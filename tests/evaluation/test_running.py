@@ -174,6 +174,20 @@ def test_coco_by_name_needs_only_pixels_and_scores(hmr, store, open_body, tmp_pa
     assert read(tmp_path / "out")["metrics"]["ap"] == 1
 
 
+def test_rows_of_nan_match_nobody_and_an_empty_file_finds_nobody(hmr, report, rows, tmp_path):
+    names = (*POSE, "transl", "keypoints2d")
+    broken = {name: np.concatenate([rows[name], rows[name]]) for name in names}
+    broken["body_pose"][: len(rows["source"])] = np.nan
+    with pytest.warns(UserWarning, match="hold NaN"):
+        assert hmr(save(tmp_path / "a.npz", broken, *names), "--benchmark", "3dpw", "--out", tmp_path / "a") == 0
+    for name in ("mpjpe", "strict_pve", "recall"):
+        assert read(tmp_path / "a")["metrics"][name] == pytest.approx(read(report)["metrics"][name])
+    with pytest.warns(UserWarning, match="no rows"):
+        empty = save(tmp_path / "b.npz", {}, **{name: [] for name in names})
+        assert hmr(empty, "--benchmark", "3dpw", "--out", tmp_path / "b") == 0
+    assert read(tmp_path / "b")["metrics"]["recall"] == 0 and "mpjpe" in read(tmp_path / "b")["undefined"]
+
+
 def test_rows_that_join_nothing_are_flagged(hmr, rows, tmp_path):
     source = np.array(["elsewhere.jpg", *rows["source"][1:]])
     with pytest.warns(UserWarning, match="1 of the file's .* rows join no scene"):
