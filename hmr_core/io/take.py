@@ -193,6 +193,6 @@ def _compare_lengths(take: Take, folder: Path) -> None:
     if lone or partial:
         warnings.warn(
             f"The cameras do not all have the same frames: {spans}. {len(used)} frames are used, {partial} of them "
-            f"without some cameras. Left out, as only one camera has them: {listing(lone)}.",
+            "without some cameras." + (f" Left out, as only one camera has them: {listing(lone)}." if lone else ""),
             stacklevel=1,
         )

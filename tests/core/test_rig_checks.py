@@ -8,6 +8,7 @@ from scipy.spatial.transform import Rotation
 
 from benchmarks.rig_cases import CLIP_LENGTH, MISTAKES, Case, delayed, draw_case, extrinsics, footage, passed_round
 from hmr_core import load_calibration
+from hmr_core.capture.anatomy import MIRROR
 from hmr_core.capture.checks import check_rig
 from hmr_core.data.poses import PosePrior
 from hmr_core.geometry.camera import Camera
@@ -67,6 +68,13 @@ def test_a_mistake_is_named_with_its_cameras(case, label):
     findings = found(seeder(case, names))
     assert summary(findings) == [(kind, set(names), True)]
     assert kind == "unit" or all(name in findings[0].message for name in names)
+
+
+def test_sides_exchanged_in_every_view_get_a_warning(case):
+    exchanged = {
+        frame: {name: people[:, MIRROR] for name, people in seen.items()} for frame, seen in case.detections().items()
+    }
+    assert summary(check_rig(case.cameras, detections=exchanged).findings) == [("sides", set(case.cameras), False)]
 
 
 def test_two_mistakes_are_told_apart(clips):

@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 
 from smpl_jax.errors import InputError
 
+_BEYOND_DOUBT = frozenset({"too_few", "same_place", "size", "rotation", "intrinsics"})
+
 
 @dataclasses.dataclass(frozen=True)
 class Finding:
@@ -41,13 +43,20 @@ class Diagnosis:
     def errors(self) -> tuple[Finding, ...]:
         return tuple(finding for finding in self.findings if finding.is_error)
 
-    def require_sound(self) -> None:
-        """Warns of the warnings, and raises one InputError that lists the errors."""
+    def require_sound(self, way_round: str = "") -> None:
+        """Warns of the warnings, and raises one InputError that lists the errors.
+
+        Args:
+            way_round: How to skip the checks. It is offered if the errors are all inferred, and so could be false.
+        """
         for finding in self.findings:
             if not finding.is_error:
                 warnings.warn(finding.message, stacklevel=2)
         if self.errors:
-            raise InputError("\n".join(finding.message for finding in self.errors))
+            lines = [finding.message for finding in self.errors]
+            if way_round and _BEYOND_DOUBT.isdisjoint(finding.kind for finding in self.errors):
+                lines.append(f"An unusual rig can look like this. If you are sure of the calibration, {way_round}.")
+            raise InputError("\n".join(lines))
 
 
 def listed(names: Sequence[str], last: str = "and") -> str:

@@ -8,6 +8,7 @@ import numpy as np
 from hmr_core.capture.checks.evidence import Footage, TakeDetections, sample
 from hmr_core.capture.checks.findings import Diagnosis, Finding, listed
 from hmr_core.capture.checks.layout import check_layout
+from hmr_core.capture.checks.sides import check_sides
 from hmr_core.capture.checks.single import check_camera, check_centre, check_normalised
 from hmr_core.capture.checks.verdict import Verdict
 from hmr_core.geometry.affine import Size
@@ -67,4 +68,7 @@ def check_rig(
     hunches = [hunch for hunch in hunches if not set(hunch.cameras) <= settled]
     if any(hunch.is_error and hunch.kind != "unit" for hunch in hunches):
         seen = dataclasses.replace(seen, findings=tuple(f for f in seen.findings if f.kind != "disagreement"))
-    return dataclasses.replace(seen, findings=(*findings, *hunches, *seen.findings))
+    findings += [*hunches, *seen.findings]
+    if trusted and not any(finding.is_error for finding in findings):
+        findings += check_sides(views)
+    return dataclasses.replace(seen, findings=tuple(findings))

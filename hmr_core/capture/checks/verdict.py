@@ -77,8 +77,11 @@ class Verdict:
     def diagnosis(self) -> tuple[Diagnosis, set[str]]:
         """Returns the diagnosis, and the cameras that were seen to agree, after any correction."""
         found, unchecked = self._found, []
-        findings = [*self._duplicates(), *self._corrections(), *self._late()]
+        findings = [*self._duplicates(), *self._corrections()]
         strays = self._strays()
+        # Among views that agree at no lag, some lag is still the least bad.
+        if not any(finding.kind == "disagreement" and finding.is_error for finding in strays):
+            findings += self._late()
         settled = set(self._names) - {name for finding in strays for name in finding.cameras}
         if apart := [name for name, error in found.errors.items() if np.isnan(error)]:
             settled -= set(apart)
@@ -160,7 +163,9 @@ class Verdict:
         return findings
 
     def _disagreement(self, error: float, gross: bool) -> Finding:
-        blame = "the footage is of one take and" if self._trusted else "the detector works on this footage, and that"
+        blame = "the detector works on this footage, and that"
+        if self._trusted:
+            blame = "the keypoints are in COCO's, BODY_25's or Halpe's order, that the footage is of one take, and that"
         outside = [name for name, view in self._views.items() if outside_share(view.pixels, view.camera.size) > 0.3]
         message = (
             f"{listed(self._names)} disagree on where people are by {_share(error)}, and no known mistake explains it. "
@@ -205,7 +210,8 @@ class Verdict:
         scale, possible = self._found.scale, _POSSIBLE_SIZES if self._trusted else _UNTRUSTED_SIZES
         if np.isnan(scale) or _USUAL_SIZES[0] < scale < _USUAL_SIZES[1]:
             return []
-        message = f"The subject comes out about {_ADULT * scale:.3g} m tall. {unit_advice(self._unit, 1 / scale, 2.2)}"
+        height = np.format_float_positional(_ADULT * scale, 3, fractional=False, trim="-")
+        message = f"The subject comes out about {height} m tall. {unit_advice(self._unit, 1 / scale, 2.2)}"
         return [Finding(self._names, "unit", message, is_error=not possible[0] < scale < possible[1])]
 
     def _crossing(self) -> list[Finding]:
