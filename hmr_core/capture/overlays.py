@@ -28,7 +28,7 @@ def write_overlays(
 
     def draw(item: tuple[tuple[int, People], tuple[int, dict[str, Image]]]) -> int:
         (frame, people), (_, images) = item
-        picture = draw_views([images.get(name) for name in cameras], [*cameras.values()], people, faces, [*cameras])
+        picture = draw_views(images, cameras, people, faces)
         try:
             write_image(folder / f"{frame:06d}.jpg", picture)
         except OSError as error:  # the people found matter more than their picture

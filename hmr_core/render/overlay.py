@@ -1,7 +1,7 @@
 """Recovered meshes drawn over their photo, or over all the views of a rig."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import cv2
 import numpy as np
@@ -12,6 +12,7 @@ from hmr_core.geometry.camera import Camera
 from hmr_core.render.mosaic import arrange, label
 from hmr_core.render.rasteriser import rasterise
 from hmr_core.scene import People
+from smpl_jax.errors import InputError
 
 _PALETTE = np.array(
     [(130, 195, 255), (255, 180, 110), (150, 230, 160), (245, 150, 200), (250, 235, 120), (190, 165, 255)], np.float32
@@ -31,8 +32,8 @@ def draw_people(image: Image, people: People, faces: Int[np.ndarray, "faces 3"])
 
 
 def draw_views(
-    images: Sequence[Image | None],
-    cameras: Sequence[Camera],
+    images: Sequence[Image | None] | Mapping[str, Image | None],
+    cameras: Sequence[Camera] | Mapping[str, Camera],
     people: People | None,
     faces: Int[np.ndarray, "faces 3"],
     names: Sequence[str] | None = None,
@@ -40,13 +41,19 @@ def draw_views(
     """Returns a mosaic of a rig's views, with each person's mesh drawn through each lens and coloured by track.
 
     Args:
-        images: None for a view that is absent, whose tile stays blank. The layout depends on the cameras alone.
+        images: In the cameras' order or by their names. A view that is absent or None gets a blank tile.
+        cameras: The layout depends on these alone.
         people: In the world's frame; None or nobody gives the plain mosaic.
-        names: The views' labels; their numbers by default.
+        names: The views' labels; by default the cameras' names, or else their numbers.
     """
+    named = cameras if isinstance(cameras, Mapping) else {str(number): each for number, each in enumerate(cameras)}
+    if isinstance(images, Mapping):
+        if unknown := [name for name in images if name not in named]:
+            raise InputError(f"images names {unknown[0]!r}, which is not among the cameras: {', '.join(named)}.")
+        images = [images.get(name) for name in named]
+    cameras, names = list(named.values()), list(named) if names is None else names
     (width, height), tiles = arrange([camera.size for camera in cameras])
     mosaic = np.full((height, width, 3), _BLANK, np.uint8)
-    names = [str(number) for number in range(len(cameras))] if names is None else names
     for image, camera, name, (left, top, size) in zip(images, cameras, names, tiles, strict=True):
         if image is None:
             tile = np.full((size[1], size[0], 3), _BLANK, np.uint8)

@@ -82,6 +82,8 @@ def test_a_rigs_prediction_is_drawn_as_a_labelled_mosaic(tmp_path):
     arguments = [view.load() for view in views], cameras, people, BALL.faces
     np.testing.assert_array_equal(found.overlay, draw_views(*arguments, ["a", "b"]))
     assert (found.overlay != draw_views(*arguments, ["b", "a"])).any()
+    images, cameras = (dict(zip("ab", each, strict=True)) for each in arguments[:2])
+    np.testing.assert_array_equal(found.overlay, draw_views(dict(reversed(images.items())), cameras, *arguments[2:]))
     assert read_image(tmp_path / "walk" / "000007.jpg").shape == found.overlay.shape
 
 
