@@ -36,7 +36,8 @@ _BONES = [
     *zip(SHOULDERS * 2, [*HIPS, NOSE, NOSE], strict=True),
     tuple(SHOULDERS),
 ]
-_LENGTHS = np.append(np.repeat([0.27, 0.25, 0.41, 0.41, 0.51, 0.28], 2), 0.35)
+_TRUNK = 0.51
+_LENGTHS = np.append(np.repeat([0.27, 0.25, 0.41, 0.41, _TRUNK, 0.28], 2), 0.35)
 _STARTS, _ENDS = np.array(_BONES).T
 _WORST_BONE = 0.5
 _STRETCH, _SLACK = 1.4, 0.1
@@ -101,6 +102,14 @@ def strays(points: Float[np.ndarray, "17 3"]) -> Bool[np.ndarray, " 17"]:
     neighbours = np.argsort(np.where(np.isnan(points[:, 0]), np.inf, _REACHES), kind="stable")[:, :2]
     reaches = _STRETCH * np.take_along_axis(_REACHES, neighbours, 1) + _SLACK
     return (length(points[neighbours] - points[:, None]) > reaches * body_scale(points)).all(1)
+
+
+def pelvis(points: Float[np.ndarray, "17 3"], up: Float[np.ndarray, " 3"]) -> Float[np.ndarray, " 3"]:
+    """Like `centre`, but puts hips that are out of sight, as behind a desk, below the shoulders."""
+    shoulders = points[SHOULDERS][~np.isnan(points[SHOULDERS, 0])]
+    if np.isnan(points[HIPS]).all() and len(shoulders):
+        return shoulders.mean(0) - _TRUNK * body_scale(points) * up
+    return centre(points)
 
 
 def centre(points: Float[np.ndarray, "17 3"]) -> Float[np.ndarray, " 3"]:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from jaxtyping import Float
 
+from hmr_core.capture import anatomy
 from hmr_core.capture.fitters import selected
 from hmr_core.capture.matching import Found, find_people
 from hmr_core.capture.vertical import estimate_up
@@ -49,7 +50,8 @@ def predict_scene(predictor: Predictor, scene: Scene, names: Sequence[str], foun
     """
     views = [names.index(view.source) for view in scene.views]
     if found is not None:
-        hints = tuple(Hint(person.hint.boxes[views], person.hint.pelvis) for person in found)
+        up = np.array(scene.up)
+        hints = tuple(Hint(person.hint.boxes[views], anatomy.pelvis(person.keypoints3d, up)) for person in found)
         scene = dataclasses.replace(scene, hints=hints)
     people = dataclasses.replace(predictor.predict([scene])[0], vertices=None)
     observed = np.zeros((len(people), len(names), 17, 3), np.float32)

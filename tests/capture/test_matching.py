@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
-from hmr_core.capture.anatomy import SWAPS
+from hmr_core.capture.anatomy import SWAPS, pelvis
 from hmr_core.capture.matching import find_people
 from hmr_core.capture.vertical import estimate_up, parse_up
 from smpl_jax.errors import InputError
@@ -116,6 +116,13 @@ def test_the_hint_encloses_the_mesh_snugly(number):
         pixels = camera.project(person(number, mesh=True))
         margins = np.concatenate([pixels.min(0) - box[:2], box[2:] - pixels.max(0)]) / np.ptp(pixels, axis=0).max()
         assert margins.min() > -0.02 and margins.max() < 0.2
+
+
+def test_hips_that_no_camera_sees_are_put_below_the_shoulders():
+    people, up = np.array([person(number) for number in range(5)]), np.array([0.0, 1, 0])
+    hips, halves = people[:, 11:13].mean(1), np.where(np.arange(17)[:, None] < 11, people, np.nan)
+    np.testing.assert_allclose([pelvis(whole, up) for whole in people], hips)
+    assert np.median(np.linalg.norm([pelvis(half, up) for half in halves] - hips, axis=1)) < 0.2
 
 
 def test_nobody_is_invented():
