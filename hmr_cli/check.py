@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import dataclasses
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -85,9 +84,9 @@ class _Detector:
     def detect(self, scene: Scene) -> Detections:
         import numpy as np
 
-        from lmt_jax.visibility import look_once
+        from lmt_jax.upright import look_upright
 
-        found = look_once(self._method, scene, [dataclasses.replace(view, camera=None) for view in scene.views])
+        found = look_upright(self._method, scene, with_cameras=False)
         return [np.insert(np.asarray(people.keypoints2d), 2, 1.0, axis=-1) for people in found]
 
 

@@ -1,7 +1,7 @@
 """The arguments of `lmt(images, cameras, boxes)`, checked and turned into a scene."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -19,20 +19,26 @@ Item = TypeVar("Item")
 PerCamera = Mapping[str, Item] | Sequence[Item]
 
 
-def scene_of(images: Any, cameras: PerCamera[Camera], boxes: Any, up: str | ArrayLike | None) -> Scene:
+def by_name(cameras: PerCamera[Camera]) -> dict[str, Camera]:
+    """Names cameras that have no names by their places."""
+    if isinstance(cameras, Iterable):
+        pairs = cameras.items() if isinstance(cameras, Mapping) else enumerate(cameras)
+        named = {str(name): camera for name, camera in pairs}
+        if all(isinstance(camera, Camera) for camera in named.values()):
+            return named
+    raise InputError("cameras must be hmr_core.Camera objects, in a list or by name as load_calibration gives them.")
+
+
+def scene_of(images: Any, named: dict[str, Camera], boxes: Any, up: str | ArrayLike | None, check: bool) -> Scene:
     """Leaves out the cameras that have no image."""
-    named = dict(cameras) if isinstance(cameras, Mapping) else {str(n): camera for n, camera in enumerate(cameras)}
-    if not all(isinstance(camera, Camera) for camera in named.values()):
-        raise InputError(
-            "cameras must be hmr_core.Camera objects, in a list or by name as load_calibration gives them."
-        )
     pixels = _by_camera(images, list(named), "images")
     views = [View.of(check_image(image), name) for name, image in pixels.items() if image is not None]
     if len(views) < 2:
         raise InputError(f"LMT needs images from at least two cameras; got {len(views)}. For one, use bmp_jax.")
     used = {view.source: named[view.source].sized(view.size) for view in views}
     views = [dataclasses.replace(view, camera=used[view.source]) for view in views]
-    check_rig(used, sizes={view.source: view.size for view in views}).require_sound()
+    if check:
+        check_rig(used, sizes={view.source: view.size for view in views}).require_sound("pass check=False")
     if up is None:
         vertical = estimate_up(list(used.values()))
     else:
@@ -43,9 +49,11 @@ def scene_of(images: Any, cameras: PerCamera[Camera], boxes: Any, up: str | Arra
 
 def _by_camera(values: Any, names: list[str], what: str) -> dict[str, Any]:
     if isinstance(values, Mapping):
+        values = {str(name): value for name, value in values.items()}
         if unknown := [name for name in values if name not in names]:
             raise InputError(f"{what} names {unknown[0]!r}, which is not among the cameras: {', '.join(names)}.")
         return {name: values.get(name) for name in names}
+    values = list(values) if isinstance(values, Iterable) else [values]
     if len(values) != len(names):
         raise InputError(f"There are {len(values)} {what} for {len(names)} cameras. Give one for each, or None.")
     return dict(zip(names, values, strict=True))
@@ -76,7 +84,7 @@ def _hints(boxes: Any, names: list[str], views: list[View]) -> tuple[Hint, ...]:
             frame = frame_box(view.size)
             if (np.minimum(box[2:], frame[2:]) - np.maximum(box[:2], frame[:2])).min() < 2:
                 raise InputError(
-                    f"The box {box.tolist()} covers nothing of camera {view.source}'s image. "
+                    f"The box {box.round(2).tolist()} covers nothing of camera {view.source}'s image. "
                     "Give left, top, right and bottom in pixels."
                 )
     return tuple(Hint(person) for person in array)

@@ -14,7 +14,7 @@ from hmr_core.geometry.camera import Camera
 from hmr_core.scene import Detections, Hint, People, Predictor, Scene
 from hmr_core.subjects import merge_seen
 from hmr_core.weights import Weights
-from lmt_jax.arguments import PerCamera, scene_of
+from lmt_jax.arguments import PerCamera, by_name, scene_of
 from lmt_jax.config import LmtConfig
 from lmt_jax.examples import PELVIS
 from lmt_jax.framing import Cuboid
@@ -22,7 +22,8 @@ from lmt_jax.search import search
 from lmt_jax.stages import Stages
 from lmt_jax.substitutions import substitutions
 from lmt_jax.surface import SurfaceFitter
-from lmt_jax.visibility import look_once, require_same_mesh, single_view_mesh
+from lmt_jax.upright import look_upright
+from lmt_jax.visibility import require_same_mesh, single_view_mesh
 from smpl_jax import BodyModel
 from smpl_jax.errors import InputError
 from smpl_jax.skeletons import COCO, H36M
@@ -58,6 +59,7 @@ class Lmt:
         boxes: Any = None,
         *,
         up: str | ArrayLike | None = None,
+        check: bool = True,
     ) -> People:
         """Returns the people in one instant's views, in the world's frame.
 
@@ -68,8 +70,14 @@ class Lmt:
                 a list of those for several people. By default the single-view method finds everyone, or without one
                 LMT looks for one person near where the cameras point.
             up: The world's vertical, such as "z" or three numbers. By default it is estimated from the cameras.
+            check: False goes on even if the cameras' layout suggests a wrong unit or convention.
         """
-        return self.predict([scene_of(images, cameras, boxes, up)])[0]
+        named = by_name(cameras)
+        scene = scene_of(images, named, boxes, up, check)
+        people = self.predict([scene])[0]
+        observed = np.zeros((len(people), len(named), len(COCO), 3))
+        observed[:, np.isin(list(named), [view.source for view in scene.views])] = people.observed
+        return dataclasses.replace(people, observed=observed)
 
     def predict(self, scenes: Sequence[Scene]) -> list[People]:
         """Returns each scene's people: one for each of its hints if it has any, and else those found, best first."""
@@ -79,7 +87,7 @@ class Lmt:
         """Returns the 2D keypoints by which people are found."""
         scene = _in_memory(scene)
         if self._single_view:
-            return [_detections(people) for people in look_once(self._single_view, scene, scene.views)]
+            return [_detections(people) for people in look_upright(self._single_view, scene)]
         found = [observed for _, observed, _ in self._find(scene, None)]
         return list(np.reshape(found, (-1, len(scene.views), len(COCO), 3)).swapaxes(0, 1))
 
@@ -101,7 +109,7 @@ class Lmt:
     def _predict(self, scene: Scene) -> People:
         seen = None
         if self._single_view and (scene.hints is None or (scene.hints and self.config.model.network.visibility)):
-            seen = look_once(self._single_view, scene, scene.views)
+            seen = look_upright(self._single_view, scene)
         targets = self._find(scene, seen) if scene.hints is None else [(hint, None, None) for hint in scene.hints]
         rows = [self._recover(scene, seen, *target) for target in targets]
         points = len(H36M) if self.indices is None else len(self.indices)
@@ -167,7 +175,7 @@ class Lmt:
         if not row["residual"] < _POOR_FIT:
             warnings.warn(
                 f"A body fits its predicted points worse than {1000 * _POOR_FIT:.0f} mm (see `residual`). "
-                "The weights may not suit these images.",
+                "The weights may not suit these images, or the up axis, boxes or calibration may be wrong.",
                 stacklevel=1,
             )
 

@@ -130,6 +130,8 @@ def test_a_missing_view_counts_as_no_view_at_all(lmt, scene):
     named = {f"cam{n}": camera for n, camera in enumerate(cameras)}
     by_name = lmt({f"cam{n}": images[n] for n in (2, 1, 0)}, named, dict(zip(named, boxes, strict=True)), up="y")
     np.testing.assert_allclose(by_name.points, without, atol=1e-5)
+    gap = lmt({n: images[n] for n in (0, 2, 3)}, cameras, boxes, up="y")
+    assert gap.observed.any((0, 2, 3)).tolist() == [True, False, True, True]
     np.testing.assert_allclose(lmt(images, cameras, [*boxes[:3], None], up=(0, 2, 0)).points, without, atol=1e-4)
     assert np.abs(lmt(images, cameras, boxes, up="y").points - without).max() > 1e-3
     assert len(lmt(images, cameras, [boxes, boxes])) == 2 and lmt(images, cameras, []).vertices.shape == (0, 6890, 3)
@@ -160,7 +162,9 @@ def test_mistakes_in_the_arguments_are_named(lmt, run, scene, stand_in_file):
         ((images[:3], cameras), "3 images for 4 cameras"),
         (([image / 255 for image in images], cameras), "uint8"),
         (([images[0][:100], *images[1:]], cameras), "256x100"),
-        ((images, millimetres), "mm"),
+        ((images, millimetres), "mm.*\n.*check=False"),
+        ((images[0], cameras[0]), "hmr_core.Camera"),
+        ((None, cameras), "1 images for 4 cameras"),
         ((images, [camera.projection for camera in cameras]), "hmr_core.Camera"),
         ((images, cameras, boxes / 256), "in pixels"),
         ((images, cameras, boxes[:, :3]), "left, top, right, bottom"),
@@ -168,6 +172,9 @@ def test_mistakes_in_the_arguments_are_named(lmt, run, scene, stand_in_file):
     ]:
         with pytest.raises(InputError, match=message):
             lmt(*given)
+    assert len(lmt(images, millimetres, boxes, check=False)) == 1
+    with pytest.raises(InputError, match=r"\(256, 100\)"):
+        lmt([images[0][:100], *images[1:]], cameras, check=False)
     with pytest.raises(InputError, match="topology"):
         lmt_jax.load(run, stand_in_file)
 
