@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    import numpy as np
+
     from hmr_core.capture.checks import Diagnosis
     from hmr_core.capture.footage import Seen
     from hmr_core.geometry.camera import Camera
@@ -86,13 +88,14 @@ def diagnose(rig: Rig, sample: Mapping[int, Seen] | None = None) -> Diagnosis:
     )
 
 
-def detect_sample(rig: Rig, network: Any) -> dict[int, Seen]:
+def detect_sample(rig: Rig, network: Any, up: np.ndarray | None = None) -> dict[int, Seen]:
     """Returns what a multi-view network's `detect` sees in a few dozen frames from the middle of the take."""
     from hmr_core.capture.footage import scene_of
     from hmr_core.capture.vertical import estimate_up
     from hmr_core.scene import SceneKey
 
-    first, up = max(len(rig.take.frames) - _NETWORK_FRAMES, 0) // 2, estimate_up(list(rig.cameras.values()))
+    first = max(len(rig.take.frames) - _NETWORK_FRAMES, 0) // 2
+    up = estimate_up(list(rig.cameras.values())) if up is None else up
     sample: dict[int, Seen] = {}
     for frame, images in rig.take.images(rig.take.frames[first : first + _NETWORK_FRAMES]):
         scene = scene_of(SceneKey("take", sequence=rig.take.name, frame=frame), rig.cameras, images, up)

@@ -31,8 +31,10 @@ Item = TypeVar("Item")
 Frames = Iterator[tuple[int, People]]
 
 _IF_NETWORK_FINDS_NOBODY = (
-    "The weights may not suit this footage: lower --threshold to see their best guess, or add --keypoints DIR."
+    "The weights may not suit this footage: lower --threshold to see their best guess. Or the calibration has a "
+    "mistake, such as its unit or swapped cameras, which --keypoints DIR would name."
 )
+_DOUBTFUL_UP = 45.0  # degrees from the estimate
 
 
 class _Record:
@@ -41,8 +43,7 @@ class _Record:
     def __init__(self, rig: Rig, body: BodyModel, method: dict[str, Any], up: np.ndarray) -> None:
         self._rig, self._errors = rig, ReprojectionErrors(rig.cameras)
         self.writer = results.RigResultsWriter(body, method, cameras=rig.cameras, up=up, frame_rate=rig.take.frame_rate)
-        self.frames = 0
-        self._if_nobody = "Run hmr check on this take." if rig.detections is not None else _IF_NETWORK_FINDS_NOBODY
+        self.frames = self._empty_frames = 0
         self.tracks: set[int] = set()
         self.bad_fits: list[dict[str, int]] = []
 
@@ -50,6 +51,7 @@ class _Record:
         for frame, people in frames:
             self.writer.add(self._rig.take.name, frame, self._rig.take.time(frame), people)
             self.frames += 1
+            self._empty_frames += not len(people)
             self.tracks.update(people.track.tolist())
             self._errors.add(people, (self._rig.detections or {}).get(frame, {}))
             if people.residual is not None:
@@ -68,15 +70,19 @@ class _Record:
             bad_fits=self.bad_fits,
         )
 
-    def report(self) -> None:
+    def report(self, threshold: float | None) -> None:
         if not self.writer.rows:
-            warnings.warn(f"Nobody was seen by two cameras at once. {self._if_nobody}", stacklevel=1)
+            advice = f"Lower --threshold from {threshold:g}, or run" if threshold else "Run"
+            advice = _IF_NETWORK_FINDS_NOBODY if self._rig.detections is None else f"{advice} hmr check on this take."
+            warnings.warn(f"Nobody was seen by two cameras at once. {advice}", stacklevel=1)
             return
         width = max(map(len, [*self._rig.cameras, "camera"]))
         print(f"Reprojection error, in pixels:\n  {'camera':{width}}  median    mean  matched")
         for name, error in self._errors.summary().items():
             median, mean = ("-" if error[key] is None else f"{error[key]:.1f}" for key in ("median", "mean"))
             print(f"  {name:{width}}  {median:>6}  {mean:>6}  {error['matched']} of {self.writer.rows}")
+        if self._empty_frames:
+            print(f"Nobody was found in {self._empty_frames} of {self.frames} frames.")
         if self.bad_fits:
             warnings.warn(
                 f"{len(self.bad_fits)} of {self.writer.rows} bodies lie over {100 * BAD_RESIDUAL:.0f} cm from their "
@@ -111,9 +117,9 @@ def run(args: argparse.Namespace) -> int:
         if record.frames:
             record.write(args)
 
-    record.report()
+    record.report(args.threshold)
     if args.up is None:
-        print(f"Up was estimated as {','.join(f'{part:.2f}' for part in up.round(2) + 0)}. Give --up if you know it.")
+        print(f"Up was estimated as {_as_option(up)}. Give --up if you know it.")
     print(f"People found: {len(record.tracks)}. Frames done: {record.frames}. The results are in {args.out}.")
     return DONE
 
@@ -125,11 +131,22 @@ def _look_over(rig: Rig, network: Any, up: np.ndarray | None, skip_checks: bool)
     if rig.detections is None and not skip_checks:
         first_look = diagnose(rig)
         if any(finding.is_error for finding in first_look.findings):  # no network can look through such cameras
-            first_look.require_sound()
-    sample = detect_sample(rig, network) if rig.detections is None else rig.detections
+            first_look.require_sound("add --skip-checks")
+    sample = detect_sample(rig, network, up) if rig.detections is None else rig.detections
     if not skip_checks:
         diagnose(rig, sample).require_sound()
-    return footage.up_of(rig.cameras, sample) if up is None else up
+    estimate = footage.up_of(rig.cameras, sample)
+    if up is not None and (angle := np.degrees(np.arccos(np.clip(up @ estimate, -1, 1)))) > _DOUBTFUL_UP:
+        warnings.warn(
+            f"--up is {angle:.0f} degrees from {_as_option(estimate)}, which the cameras and people suggest. "
+            "It is used as given: check that it is in the calibration's axes.",
+            stacklevel=1,
+        )
+    return estimate if up is None else up
+
+
+def _as_option(up: np.ndarray) -> str:
+    return ",".join(f"{part:.2f}" for part in up.round(2) + 0)
 
 
 def _check_arguments(args: argparse.Namespace) -> None:

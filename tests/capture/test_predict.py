@@ -156,7 +156,8 @@ def test_a_wrong_camera_stops_the_run_or_stands_out(plain, studio, tmp_path, cap
 
     people, meta = predict(studio, tmp_path, "--skip-checks", "--no-overlays", "--up", "-y", calibration=file)
     errors = [meta["reprojection_error"][name]["median"] for name in NAMES]
-    assert errors.pop(1) > 20 > 2 > max(errors) and "cam02" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert errors.pop(1) > 20 > 2 > max(errors) and "cam02" in printed and "Nobody was found in 1 of 20" in printed
     assert len(people) == len(plain[0]) and meta["up"] == [0, -1, 0]
 
 
@@ -213,6 +214,19 @@ def test_a_networks_points_are_refitted_with_one_shape(oracle, studio, tmp_path,
     assert len(people) == 2 * (len(FRAMES) - keypoints) and len(np.unique(people.betas, axis=0)) == 2
     assert distance(list(meshes(open_body, people))[1], true_rows(people, truth)[1]).max() < 1e-3
     assert (meta["reprojection_error"]["cam01"]["median"] is not None) == keypoints
+
+
+def test_a_given_up_axis_serves_the_checks_too_and_is_doubted_aloud(oracle, studio, tmp_path):
+    ups, detect_in = set(), oracle.detect
+    oracle.detect = lambda scene: ups.add(scene.up) or detect_in(scene)
+    with pytest.warns(UserWarning, match=r"--up is \d+ degrees from .*1\.00"):
+        _, meta = predict(studio, tmp_path, "--up", "z", "--no-overlays", keypoints=False)
+    assert ups == {(0, 0, 1)} and meta["up"] == [0, 0, 1]
+
+
+def test_a_threshold_that_leaves_nobody_is_blamed(studio, tmp_path):
+    with pytest.warns(UserWarning, match="Lower --threshold from 1"):
+        predict(studio, tmp_path, "--no-overlays", "--skip-checks", "--up", "y", "--threshold", "1")
 
 
 def test_an_interrupted_run_keeps_what_it_found(oracle, studio, tmp_path):
