@@ -134,8 +134,8 @@ def synthetic(config: ConfigDict) -> None:
 def _heatmap(config: ConfigDict, grid: int) -> None:
     """At 16 voxels a side, V2V drops its deepest level."""
     network = config.model.network
-    network.grid = grid
-    network.v2v.widths = network.v2v.widths[: grid.bit_length()]
+    regained = network.v2v.widths[-1:] if network.grid == 16 < grid else ()
+    network.grid, network.v2v.widths = grid, (*network.v2v.widths, *regained)[: grid.bit_length()]
 
 
 def _vertices(config: ConfigDict, count: int) -> None:

@@ -26,7 +26,7 @@ def add_lmt_options(group: argparse._ArgumentGroup) -> list[argparse.Action]:
     """Adds the options that `methods.load_lmt` reads, and returns them."""
     add = group.add_argument
     return [
-        add("--single-view", metavar="W", help="BMP's weights or stored results, to find people and what hides them"),
+        add("--single-view", metavar="W", help="BMP's weights, to find people and what hides them"),
         add("--pelvis", metavar="W", help="weights to take the pelvis network from, if LMT's own have none"),
         add("--solver", choices=["lm", "adam"], help="the fit's solver, if not the weights' own"),
         add("--vposer", metavar="FILE", help="the adam solver's pose prior; '' for the one that ships here"),

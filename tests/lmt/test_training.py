@@ -140,6 +140,7 @@ def test_each_stage_has_the_papers_datasets_or_else_synthetic_scenes():
         ("no_regularisers", {"regularised": False}),
         ("r50_224", {"crop": 224, "blocks": (3, 4, 6, 3), "start_from": ("runs/lmt_2d_r50", "runs/lmt_pelvis_r50")}),
         ("heatmap_64", {}),
+        ("vertices_54+heatmap_64", {"points": 54}),
         ("heatmap_32", {"grid": 32}),
         *(
             (f"vertices_{n}", {"grid": 16, "widths": (32, 64, 128, 128, 128), "points": n})
