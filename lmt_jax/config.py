@@ -125,7 +125,7 @@ class FindConfig:
     """How people are found at prediction.
 
     Attributes:
-        boxes: In a benchmark: "found" in the images, or the "dataset"'s, as in the paper.
+        boxes: In the synthetic benchmark: "found" in the images, or the "dataset"'s, as in the paper.
         pelvis: "detected" takes the pelvis of whatever found the person, if it gave one. The paper's "algebraic"
             always asks the algebraic network.
         min_score: The lowest agreement between the views at which LMT's own search believes in a person.
