@@ -30,9 +30,9 @@ def contact_sheet(sample: Sample, truth: Truth | None) -> Image:
         if truth:
             _draw_meshes(tile, scene, view, affine, truth)
         for region in view.ignore:
-            cv2.rectangle(tile, *_whole(affine.apply(region.box.reshape(2, 2))), _IGNORED)
+            _draw_box(tile, affine.apply_to_boxes(region.box), _IGNORED)
         for row in (row for row, own in enumerate(sample.views) if own is view):
-            cv2.rectangle(tile, *_whole(affine.apply(sample.boxes[row].reshape(2, 2))), _BOX)
+            _draw_box(tile, affine.apply_to_boxes(sample.boxes[row]), _BOX)
             _draw_joints(tile, affine.apply(sample.pixels[row]), affine.apply(sample.projected[row]))
         label(tile, view.source[-48:])
         sheet[top : top + size[1], left : left + size[0]] = tile
@@ -48,10 +48,16 @@ def _draw_meshes(tile: Image, scene: Scene, view: View, affine: Affine, truth: T
             fragments.paint(tile, _MESH, -camera.rotation[2], ambient=0.3, opacity=0.6)
 
 
+def _draw_box(tile: Image, box: np.ndarray, colour: tuple[int, int, int]) -> None:
+    first, last = _whole(box.reshape(2, 2))
+    cv2.rectangle(tile, first, last, colour)
+
+
 def _draw_joints(tile: Image, pixels: np.ndarray, projected: np.ndarray) -> None:
     labelled = np.isfinite(pixels[:, 0])
     for ends in BONE_ENDS[labelled[BONE_ENDS].all(1)]:
-        cv2.line(tile, *_whole(pixels[ends]), _COLOURS[ends[0]], 1, cv2.LINE_AA)
+        start, end = _whole(pixels[ends])
+        cv2.line(tile, start, end, _COLOURS[ends[0]], 1, cv2.LINE_AA)
     for point in _whole(projected[np.isfinite(projected[:, 0])]):
         cv2.drawMarker(tile, point, (255, 255, 255), cv2.MARKER_CROSS, 9)
     for joint, point in zip(np.flatnonzero(labelled), _whole(pixels[labelled]), strict=True):
