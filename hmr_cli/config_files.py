@@ -33,7 +33,7 @@ def read_config(name: str, overrides: Sequence[str]) -> dict[str, Any]:
             near = difflib.get_close_matches(key, values, n=1) or [k for k in values if k.endswith(f".{key}")]
             hint = f"Did you mean {near[0]}?" if near else "The keys are listed in docs/training.md."
             raise InputError(f"The config has no key {key}. {hint}")
-        values[key] = text if isinstance(values[key], str) else literal(text, isinstance(values[key], tuple | list))
+        values[key] = text if isinstance(values[key], str) else _literal(text, isinstance(values[key], tuple | list))
     return traverse_util.unflatten_dict(values, sep=".")
 
 
@@ -72,9 +72,10 @@ def _pairs(arguments: Sequence[str]) -> Iterator[tuple[str, str]]:
         yield key.removeprefix(_PREFIX), text
 
 
-def literal(text: str, is_sequence: bool) -> Any:
+def _literal(text: str, is_sequence: bool) -> Any:
     try:
         value = ast.literal_eval(text)
     except (ValueError, SyntaxError):
-        return text  # the typed config converts it, or says what it should have been
+        # The typed config converts it, or says what it should have been.
+        return tuple(filter(None, text.split(","))) if is_sequence and text[:1] not in ("(", "[") else text
     return (value,) if is_sequence and isinstance(value, int | float) else value

@@ -176,6 +176,9 @@ class LmtConfig:
             raise ValueError("every factor of loss is zero, so nothing would be trained")
         if self.model.network.shared_backbone and not self.loss.trains_pelvis:
             raise ValueError("a shared backbone changes under the pelvis network, so loss needs a term for that too")
+        single_view = self.single_view
+        if self.model.network.visibility and not (single_view.source or single_view.required or single_view.withheld):
+            raise ValueError("a first pass needs single_view.withheld above 0, or else a single_view.source")
         if self.loss.needs_rig and self.augment.flip:
             raise ValueError("augment.flip must be 0 with a 3D loss: mirrored views show no person of this world")
         if self.loss.needs_rig and self.sampling.views < 2:

@@ -149,6 +149,8 @@ def training_body(config: LmtConfig) -> BodyModel:
     if wanted and (source or config.single_view.required) and not (source and Path(source).exists()):
         missing.append(f"single_view.source={source!r}: a BMP run for this body, or the .npz that `hmr label` makes")
     missing += missing_data(config.data, open_body=config.body.model == OPEN, meshes=learns_meshes(config))
+    if missing:  # alone they stop only a new run, since a resumed one no longer needs them
+        missing += [f"start_from: {run}, an earlier stage" for run in config.start_from if not Path(run).exists()]
     return body_for_training(config.body, ("model", "h36m_regressor"), missing)
 
 

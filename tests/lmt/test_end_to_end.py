@@ -246,6 +246,8 @@ def test_the_papers_stages_hand_their_weights_on(stand_in_file, tmp_path, monkey
     for collection in ("params", "batch_stats"):
         np.testing.assert_equal(paper.variables[collection]["pelvis"], pelvis.variables[collection]["pelvis"])
     assert paper.provenance.seen.keys() == {"coco", "synthetic-v1-solo"}
+    with pytest.raises(InputError, match="cannot make its own first pass"):
+        lmt_jax.load("runs/lmt_paper")
 
     tuned = train(
         "paper_3dhp",

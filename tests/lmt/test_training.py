@@ -167,7 +167,7 @@ def test_a_joint_network_starts_lmt_with_new_outputs_and_visibility_of_no_effect
     joints = build_task(variant("demo+lt_fitting"))
     given = numbered(joints, 1000)
     Weights(given, dataclasses.replace(joints.provenance, seen={"h36m": ["S1"]}), 1).save(tmp_path / "w")
-    task = build_task(variant("demo", start_from=f"('{tmp_path / 'w'}',)"))
+    task = build_task(variant("demo", start_from=tmp_path / "w"))
     started = task.warm_start(numbered(task, 0))
     kernel = started["params"]["fusion"]["kernel"]
     assert (kernel[:, :, :32] == given["params"]["fusion"]["kernel"]).all() and not kernel[:, :, 32:].any()
@@ -196,6 +196,7 @@ def test_a_frozen_pelvis_network_must_come_from_somewhere_and_the_backbones_have
         ("demo+nothing", {}, "no variant 'nothing'"),
         ("demo", {"augment.flip": 0.5}, "flip must be 0"),
         ("demo", {"data.synthetic.views": 1}, "several cameras"),
+        ("demo", {"single_view.withheld": 0}, "a first pass needs"),
         ("demo", {"model.crop": 70}, "multiple of 16"),
         ("demo", {"single_view.source": "nowhere.npz"}, "nowhere.npz"),
     ],
