@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 import smpl_jax
-from hmr_cli.config_files import literal
+from hmr_cli.dataset_options import given_options
 from hmr_cli.status import DONE
 from hmr_core.bodies import OPEN
 from hmr_core.data.coco import CocoScenes
@@ -67,8 +67,7 @@ def _open(args: argparse.Namespace) -> Dataset:
                 "COCO-format file. To check a take, add --calibration FILE."
             )
         name, locations = "own", dataclasses.replace(locations, datasets={"own": path})
-    options = {key: literal(text, "," in text) for key, _, text in (pair.partition("=") for pair in args.option or ())}
-    return open_dataset(name, args.split or reader_of(name).splits[0], locations, **options)
+    return open_dataset(name, args.split or reader_of(name).splits[0], locations, **given_options(args))
 
 
 def _truth(dataset: Dataset, body: str | None) -> tuple[Truth | None, list[str]]:

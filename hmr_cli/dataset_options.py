@@ -1,4 +1,4 @@
-"""How the commands that prepare a dataset are told which of its scenes are meant."""
+"""How the commands that read a dataset are told which of its scenes are meant."""
 
 import argparse
 from typing import Any
@@ -23,9 +23,16 @@ def split_and_options(args: argparse.Namespace) -> tuple[str | None, dict[str, A
         if source is None or source.prepared:
             raise InputError(f"{args.config} does not read {args.dataset}'s own files. Leave out --config.")
         split, options = split or source.split, source.options
-    for pair in args.option or ():
-        key, equals, text = pair.partition("=")
-        if not equals or key == "prepared":
-            raise InputError(f"--option takes KEY=VALUE for the options in docs/datasets-3d.md; got {pair}.")
-        options[key] = text
-    return split, options
+    if "prepared" in (given := given_options(args)):
+        raise InputError(f"This command works on {args.dataset}'s own files. Leave out --option prepared.")
+    return split, options | given
+
+
+def given_options(args: argparse.Namespace) -> dict[str, str]:
+    """Returns the pairs of `--option` as text, which the reader converts: the camera 00_00 is not the number 0."""
+    from smpl_jax.errors import InputError
+
+    pairs = [pair.partition("=") for pair in args.option or ()]
+    if wrong := [key for key, sign, _ in pairs if not sign]:
+        raise InputError(f"--option takes KEY=VALUE; got {wrong[0]}.")
+    return {key: text for key, _, text in pairs}

@@ -166,3 +166,12 @@ def test_a_wrong_root_or_option_is_explained(raw, tmp_path):
         opened("h36m", "test", raw, subjects=["S1"])
     with pytest.raises(InputError, match="undistorted needs"):
         opened("h36m", "test", raw, undistorted=True)
+
+
+@pytest.mark.parametrize("which", ["raw", "lt"])
+def test_a_partial_download_is_read_by_naming_its_sequences(request, tmp_path, which):
+    written = copied(request.getfixturevalue(which), tmp_path)
+    for path in list(written.root.rglob("Greeting*.cdf")):
+        path.unlink()
+    dataset = opened("h36m", "test", written, sequences="Directions-2")
+    assert {scene.key.sequence for scene in dataset} == {"Directions-2"} and "damaged clips" not in dataset.notes

@@ -24,6 +24,8 @@ def test_3dhp_is_recovered_in_one_world(tmp_path, open_body):
     assert_recovered(opened("3dhp", "all", written, subjects="S8", cameras="13,2"), written, joints=17)
     with pytest.raises(MissingFileError, match=r"S1/Seq1/annot.mat"):
         opened("3dhp", "train", written)
+    shutil.rmtree(tmp_path / "S8/Seq1")
+    assert_recovered(opened("3dhp", "test", written, sequences="Seq2"), written, joints=17)
 
 
 def test_3dhp_leaves_out_what_its_videos_lack(tmp_path, open_body, monkeypatch):

@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pytest
 
+from hmr_cli.main import main
 from smpl_jax import InputError
 from smpl_jax.errors import MissingFileError
 from tests.datasets.layouts.panoptic import SEQUENCES, write_panoptic
@@ -69,3 +70,14 @@ def test_wrong_files_and_folders_are_named(pizza):
         label_file(pizza, frame).unlink()
     with pytest.raises(MissingFileError, match="coco19 has no body3DScene_"):
         opened("panoptic", "test", pizza, sequences=PIZZA)
+
+
+def test_check_takes_a_cameras_name_as_text(pizza, tmp_path, monkeypatch, capsys):
+    calibration = pizza.root / PIZZA / f"calibration_{PIZZA}.json"
+    document = json.loads(calibration.read_text())
+    filming = next(camera for camera in document["cameras"] if camera["name"] == "00_16")
+    calibration.write_text(json.dumps(document | {"cameras": [filming | {"name": "00_00", "node": 0}]}))
+    (settings := tmp_path / "places.toml").write_text(f"[datasets]\npanoptic = '{pizza.root}'")
+    monkeypatch.setenv("HMR_DATA", str(settings))
+    main(["check", "panoptic", "--option", f"sequences={PIZZA}", "cameras=00_00", "--out", str(tmp_path / "a.jpg")])
+    assert "hdImgs/00_00/00_00_00000000.jpg" in capsys.readouterr().err  # the labels were read; only its frames lack

@@ -59,7 +59,7 @@ def test_keypoints_come_back_with_their_names_and_flags(tmp_path, open_body, nam
 
 def test_coco_keeps_empty_photos_only_for_scoring_and_ignores_crowds(tmp_path, open_body):
     written = photos.write_coco(tmp_path, open_body, "val2014")
-    *scenes, empty = read(tmp_path, "coco", "val", year=2014)
+    *scenes, empty = read(tmp_path, "coco", "val", year="2014")  # as a command line gives it
     assert len(scenes) == len(written) and not empty.people
     assert [tuple(region.box) for region in scenes[1].views[0].ignore] == [photos.CROWD]
     assert [(seen.order, seen.area) for _, seen in scenes[1].sighted(0)] == [(1, 99), (2, 99)]

@@ -21,13 +21,14 @@ _UNLABELLED = np.zeros((len(COCO), 3))
 _Number = pydantic.FiniteFloat
 _Size = Annotated[_Number, pydantic.Field(ge=0)]
 _Side = Annotated[int, pydantic.Field(gt=0, lt=2**31)]
+_Year = Annotated[Literal[2014, 2017], pydantic.BeforeValidator(lambda y: int(y) if str(y).isdecimal() else y)]
 
 
 @dataclasses.dataclass(frozen=True)
 class Options:
     """`year` is the release: BMP trains on 2014's."""
 
-    year: Literal[2014, 2017] = 2017
+    year: _Year = 2017
 
 
 def _as_triples(values: list[float]) -> np.ndarray:

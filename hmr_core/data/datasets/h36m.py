@@ -11,7 +11,7 @@ import pydantic
 from hmr_core.data.datasets import h36m_fits
 from hmr_core.data.datasets.body_labels import FitOptions, with_origin
 from hmr_core.data.datasets.capture_rows import Names, chosen, thinned
-from hmr_core.data.datasets.h36m_clips import CAMERAS, DAMAGED, LOST_VIDEO, SUBJECTS, Metadata
+from hmr_core.data.datasets.h36m_clips import CAMERAS, CLIPS, DAMAGED, LOST_VIDEO, SUBJECTS, Metadata
 from hmr_core.data.datasets.h36m_layouts import RawClip, read_lt, read_raw
 from hmr_core.data.datasets.reader import Reader
 from hmr_core.data.datasets.table import Table
@@ -31,6 +31,7 @@ class Options(FitOptions):
     Attributes:
         bodies: "auto" takes the first that is there of MoSh, the substitutes and, for training, `hmr fit`'s.
         layout: "auto" is "lt" if `lt_labels` is there.
+        sequences: Clips, such as "Directions-1". None means all thirty.
         stride: Keeps frames whose number is a multiple of it. 0 is every fifth raw frame, and all that LT lists.
         damaged: Whether to keep the three clips of S9 whose labels are shifted.
         boxes: For the raw layout. "auto" is "masks" if the first subject has them.
@@ -40,6 +41,7 @@ class Options(FitOptions):
     bodies: Literal["auto", "none", "mosh", "substitute", "fitted"] = "auto"  # type: ignore[assignment]
     layout: Literal["auto", "raw", "lt"] = "auto"
     subjects: Names = ()
+    sequences: Names = ()
     cameras: Names = CAMERAS
     stride: Annotated[int, pydantic.Field(ge=0)] = 0
     damaged: bool = False
@@ -54,6 +56,7 @@ class _Plan:
     def __init__(self, root: Path, split: str, options: Options) -> None:
         self.root, self.split, self.options = root, split, options
         self.subjects = chosen("subjects", options.subjects, SUBJECTS[split])
+        self.sequences = chosen("sequences", options.sequences, list(CLIPS))
         self.cameras = chosen("cameras", options.cameras, CAMERAS)
         self.lt_labels = root / options.lt_labels
         self.lt = options.layout == "lt" or (options.layout == "auto" and self.lt_labels.exists())
@@ -72,8 +75,11 @@ class _Plan:
         given = self.options.bodies_path
         return Path(given).expanduser() if given else self.root / _BODY_FOLDERS[kind]
 
+    def asks_for(self, subject: str, clip: str) -> bool:
+        return subject in self.subjects and clip in self.sequences
+
     def keeps(self, subject: str, clip: str) -> bool:
-        return self.options.damaged or (subject, clip) not in DAMAGED
+        return self.asks_for(subject, clip) and (self.options.damaged or (subject, clip) not in DAMAGED)
 
     def raw_clips(self) -> list[RawClip]:
         names = self.metadata.names
@@ -151,11 +157,13 @@ def _notes(plan: _Plan) -> dict[str, str]:
         "joints": "the dataset's motion capture",
         "boxes": f"squares, from {plan.lt_labels.name}" if plan.lt else boxes,
     }
-    if damaged := ", ".join(" ".join(clip) for clip in DAMAGED if clip[0] in plan.subjects):
+    if plan.options.sequences:
+        notes["sequences"] = ", ".join(plan.sequences)
+    if damaged := ", ".join(" ".join(clip) for clip in DAMAGED if plan.asks_for(*clip)):
         notes["damaged clips"] = (
             f"{'kept' if plan.options.damaged else 'left out'}: {damaged}, whose labels are shifted"
         )
-    if LOST_VIDEO[0] in plan.subjects and LOST_VIDEO[2] in plan.cameras:
+    if plan.asks_for(*LOST_VIDEO[:2]) and LOST_VIDEO[2] in plan.cameras:
         notes["missing video"] = "left out: camera {2} of {0} {1}".format(*LOST_VIDEO)
     return notes
 
@@ -178,6 +186,7 @@ READER = Reader(
     options=Options,
     files=_files,
     read=_read,
-    where="http://vision.imar.ro/human3.6m after registering (docs/datasets-3d.md lists the archives and the fits)",
+    where="http://vision.imar.ro/human3.6m after registering, with metadata.xml from its code release "
+    "(docs/datasets-3d.md lists the archives and the fits), or name the `subjects` and `sequences` that you have",
     frames="Extract them from the videos with `hmr extract h36m`, adding the run's --config or any --option.",
 )

@@ -22,7 +22,7 @@ _SUBJECTS = {"train": tuple(_LENGTHS)[:-1], "test": ("S8",), "all": tuple(_LENGT
 SHORT_VIDEOS = {("S6", "Seq2", 2): 3911}
 """The frames of videos that end before their labels do."""
 
-_CAMERAS = range(14)
+_TAKES, _CAMERAS = ("Seq1", "Seq2"), range(14)
 _SLOTS = [4, 18, 19, 20, 23, 24, 25, 3, 5, 6, 7, 9, 10, 11, 14, 15, 16]  # of the H36M skeleton's joints, among the 28
 _LABELS, _CALIBRATION = "annot.mat", "camera.calibration"
 
@@ -37,6 +37,7 @@ class Options(FitOptions):
     """
 
     subjects: rows.Names = ()
+    sequences: rows.Names = ()
     cameras: rows.Numbers = (0, 2, 7, 8)
     stride: rows.Stride = 10
     whole_body: bool = False
@@ -44,7 +45,8 @@ class Options(FitOptions):
 
 def _sequences(split: str, options: Options) -> list[tuple[str, str, int]]:
     subjects = rows.chosen("subjects", options.subjects, _SUBJECTS[split])
-    return [(name, f"Seq{take}", length) for name in subjects for take, length in enumerate(_LENGTHS[name], 1)]
+    takes = rows.chosen("sequences", options.sequences, _TAKES)
+    return [(name, take, _LENGTHS[name][_TAKES.index(take)]) for name in subjects for take in takes]
 
 
 def _files(root: Path, split: str, options: Options) -> list[Path]:
@@ -61,8 +63,10 @@ def _read(root: Path, split: str, options: Options) -> Table:
         "joints": "the dataset's markerless capture, at true size",
         "boxes": "around the 2D joints",
     }
+    if options.sequences:
+        notes["sequences"] = ", ".join(dict.fromkeys(options.sequences))
     for (subject, sequence, camera), length in SHORT_VIDEOS.items():
-        if camera in cameras and any(subject == own for own, _, _ in sequences):
+        if camera in cameras and any((subject, sequence) == own[:2] for own in sequences):
             notes["short video"] = f"left out: camera {camera} of {subject} {sequence}, from frame {length}"
     table = Table.join([_sequence(root, *sequence, cameras, options) for sequence in sequences])
     return options.with_fits(noted(table, **notes), "3dhp", root, split)
@@ -135,6 +139,7 @@ READER = Reader(
     options=Options,
     files=_files,
     read=_read,
-    where="https://vcai.mpi-inf.mpg.de/3dhp-dataset, by its get_dataset.sh",
+    where="https://vcai.mpi-inf.mpg.de/3dhp-dataset, by its get_dataset.sh, "
+    "or name the `subjects` and `sequences` that you have",
     frames="Extract them from the videos with `hmr extract 3dhp`, adding the run's --config or any --option.",
 )

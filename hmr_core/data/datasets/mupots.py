@@ -120,5 +120,6 @@ READER = Reader(
     options=Options,
     files=_files,
     read=_read,
-    where="https://vcai.mpi-inf.mpg.de/projects/SingleShotMultiPerson (MultiPersonTestSet.zip)",
+    where="https://vcai.mpi-inf.mpg.de/projects/SingleShotMultiPerson (MultiPersonTestSet.zip), "
+    "or name the `sequences` that you have",
 )

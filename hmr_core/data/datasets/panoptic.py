@@ -84,7 +84,9 @@ def _sequence(root: Path, sequence: str, cameras: Sequence[str], options: Option
     else:
         frames = np.array(sorted(int(path.stem[-8:]) for path in folder.glob(f"{_PREFIX}{'[0-9]' * 8}.json")), int)
         if not len(frames := frames[frames % options.stride == 0]):
-            raise MissingFileError(f"{folder} has no {_PREFIX}*.json at a stride of {options.stride}. Unpack it there.")
+            raise MissingFileError(
+                f"{folder} has no {_PREFIX}*.json at a stride of {options.stride}. Unpack it there, or lower `stride`."
+            )
     bodies = [_read_bodies(folder / f"{_PREFIX}{frame:08d}.json") for frame in frames.tolist()]
     joints = np.concatenate([own for _, own in bodies])
     world = np.where(joints[..., 3:] > _CONFIDENT, joints[..., :3] * UNITS["cm"], np.nan)
