@@ -56,7 +56,7 @@ def load(
     if config.model.network.visibility and not (single_view or config.single_view.withheld):
         raise InputError(
             f"{path} never trained without visibility, so it cannot make its own first pass. Give a single-view "
-            f"method like the one that it had ({config.single_view.source}): --single-view W, or single_view= in Python."
+            f"method like its own ({config.single_view.source}): --single-view W, or single_view= in Python."
         )
     if pelvis is not None:
         stored = _with_pelvis(config, stored, Path(pelvis))
