@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 from tqdm import tqdm
 
 import smpl_jax
+from hmr_cli.dataset_options import given_options
 from hmr_cli.methods import load_lmt, method_of
 from hmr_cli.options import LMT_OPTIONS, first_given
 from hmr_core import weights
@@ -145,6 +146,8 @@ def _stored(path: Path, args: argparse.Namespace) -> Contestant:
     if not rig:
         _refuse(args, ("views",), f"is for a rig's results, and {path} holds those of single images")
     body = _body_of(stored, args, rig)
+    if body and args.benchmark in catalogue.names(rig=rig):
+        body = _with_h36m_regressor(body, args)
     contents = stored.complete(body, _NEEDS.get(args.benchmark, ("joints", "cameras")), rig=rig)
     benchmark = _benchmark(args, contents, defaults, body, images=False)
     return Contestant(stored, benchmark, {"results": _digest(path)}, args)
@@ -206,10 +209,7 @@ def _request(args: argparse.Namespace, defaults: dict[str, Any]) -> Request:
         if args.data.is_file():
             raise InputError(f"--data must be the folder of {args.benchmark}, not a file.")
         locations = dataclasses.replace(locations, datasets={**locations.datasets, args.benchmark: args.data})
-    pairs = [pair.partition("=") for pair in args.option or ()]
-    if wrong := [key for key, sign, _ in pairs if not sign]:
-        raise InputError(f"--option takes KEY=VALUE; got {wrong[0]}.")
-    options = defaults.get("dataset_options", {}) | {key: text for key, _, text in pairs}
+    options = defaults.get("dataset_options", {}) | given_options(args)
     split = args.split or defaults.get("split") or ("val" if args.benchmark == "coco" else "test")
     return Request(split, options, args.boxes or defaults.get("boxes", "dataset"), locations)
 

@@ -66,6 +66,10 @@ class Comparison:
         if self._first.protocol.get("benchmark") == "synthetic":  # its scenes are made with each run's own body
             facts = {name: own | {"body": self.runs[name].model.get("body")} for name, own in facts.items()}
             keys.append("body")
+        else:  # which joints are scored, and what the reader says of the labels
+            for own in facts.values():
+                own |= {f"labels' {key}": note for key, note in own.get("labels_and_exclusions", {}).items()}
+            keys += ["joints", *sorted({key for own in facts.values() for key in own if key.startswith("labels' ")})]
         return [
             f"These runs do not compare: they differ in {key.replace('_', ' ')} ("
             + "; ".join(f"{name}: {own.get(key, 'none')}" for name, own in facts.items())

@@ -19,6 +19,7 @@ MISSED = -1
 MIN_SIMILARITY = 0.5
 MAX_METRES = 0.5
 MUPOTS_PIXELS = 40
+_CENTRE_SIGMA = 0.15  # of a box's long side
 _MUPOTS_JOINTS = [joint for joint in FOURTEEN if joint != H36M.index("head")]
 
 
@@ -99,7 +100,11 @@ def in_image(frame: Frame, *, reproject: bool = False) -> tuple[Int[np.ndarray, 
             dataclasses.replace(seen, keypoints=Keypoints(H36M, np.nan_to_num(own), ~np.isnan(own[:, 0])))
             for seen, own in zip(sightings, pixels, strict=True)
         ]
-    match = _one_each(similarities(frame.pixels, sightings), MIN_SIMILARITY)
+    table = similarities(frame.pixels, sightings)
+    for column, seen in enumerate(sightings):
+        if not seen.keypoints:  # COCO's rule for these takes anyone near, and could not tell neighbours apart
+            table[:, column] *= _centred_on(frame.pixels, seen.box)
+    match = _one_each(table, MIN_SIMILARITY)
     matched = match[match != MISSED]
     if len(matched) == len(frame.found):
         return match, len(matched)
@@ -148,6 +153,11 @@ def by_close_joints(frame: Frame) -> Int[np.ndarray, " people"]:
             match[row] = close.argmax()
             free[match[row]] = False
     return match
+
+
+def _centred_on(keypoints: Float[np.ndarray, "predictions 17 2"], box: np.ndarray) -> Float[np.ndarray, " predictions"]:
+    gaps = np.linalg.norm(keypoints.min(1) + keypoints.max(1) - box[:2] - box[2:], axis=-1) / 2
+    return np.exp(-np.square(gaps / (_CENTRE_SIGMA * (box[2:] - box[:2]).max().clip(min=1))) / 2)
 
 
 def _centred(joints: np.ndarray) -> np.ndarray:

@@ -98,7 +98,9 @@ class H36mBenchmark(OneViewBenchmark):
         return super()._choices() | {
             "matching": "each image scores its best prediction, wherever that is; images without one are left out",
             "averaging": "over images, which are whole frames and not crops",
-            "damaged_clips": "never in the strict or absolute scores",
+            "damaged_clips": "as the prepared file has them"
+            if self._prepared
+            else "never in the strict or absolute scores",
         }
 
     def _table(self) -> Quotes | None:
@@ -214,6 +216,7 @@ class Pw3dBenchmark(OneViewBenchmark):
         }
         if self._labels == "skeleton":
             kinematic = "none: the 14 kinematic joints of those names, and the kinematic pelvis"
+            choices["joints"] = "the kinematic ones that are named as Human3.6M's 14"
             return choices | {"regressor": kinematic, "ground_truth": "the gendered bodies' stored jointPositions"}
         if self._labels == "nothing":
             return choices

@@ -22,6 +22,8 @@ from smpl_jax.skeletons import COCO, H36M
 
 _PARAMETERS = ("betas", "global_orient", "body_pose")
 _NEAREST_METRES = 0.5  # people nearer to a camera than this are relative to their root
+_AT_ORIGIN_METRES = 0.05  # and so are those this near to the origin of a rig's world
+_FEW_ABSENT = 0.05
 _SAME_BODY_METRES = 0.03
 _ROWS_AT_ONCE = 4096
 
@@ -109,7 +111,8 @@ class ResultsFile:
         if self._projects:
             camera = scene.views[0].camera
             intrinsics = own.get("intrinsics", camera.intrinsics if camera else np.full((3, 3), np.nan))
-            own["keypoints2d"] = project(own["keypoints3d"], intrinsics)
+            lens = camera.lens if camera and "intrinsics" not in own else None
+            own["keypoints2d"] = project(own["keypoints3d"], intrinsics, lens)
         for name in ("betas", "global_orient", "body_pose", "transl", "keypoints3d", "keypoints2d"):
             if name not in own and not (self.rig and name == "keypoints2d"):
                 own[name] = np.full((len(rows), *np.abs(SHAPES[name])), np.nan)
@@ -135,6 +138,10 @@ class ResultsFile:
         elif not len(self):
             doubts.append("The file has no rows, so everyone counts as missed.")
         return doubts
+
+    def covers(self, scenes: int) -> bool:
+        """Tells, once every scene has been joined, whether rows that are left over can only be of further frames."""
+        return len(self._absent) <= (0 if self._lists_frames else _FEW_ABSENT * scenes)
 
     def _require_size(self, view: View) -> None:
         size = self.meta["cameras"].get(view.source, {}).get("size")
@@ -183,8 +190,12 @@ class ResultsFile:
         return self._absolute((fields["points"] if joints == "points" else from_coco(fields[joints]))[:, PELVIS])
 
     def _absolute(self, roots: np.ndarray) -> bool:
-        known = self._trusted or self.rig or not len(self)
-        return known or bool(np.median(np.nan_to_num(roots[:, 2])) > _NEAREST_METRES)
+        if self._trusted or not len(self):
+            return True
+        if self.rig:
+            reach = np.linalg.norm(from_coco(self._fields["keypoints3d"])[:, PELVIS], axis=-1)
+            return bool(np.median(np.nan_to_num(reach, nan=np.inf)) > _AT_ORIGIN_METRES)
+        return bool(np.median(np.nan_to_num(roots[:, 2])) > _NEAREST_METRES)
 
     def _by_parts(self, function: Callable[[slice], np.ndarray]) -> np.ndarray:
         starts = range(0, max(len(self), 1), _ROWS_AT_ONCE)
@@ -197,10 +208,11 @@ class ResultsFile:
         absent = listing(name for name in _PARAMETERS if name not in self._fields)
         joints = f"{absent} (or else points with Human3.6M's 17 joints, or keypoints3d)"
         pixels = f"keypoints2d (or else {'intrinsics, and ' * ('cameras' not in needs)}absolute transl or keypoints3d)"
+        world = "transl (or else joints in the world's frame, not relative to the root)"
         lacking = {
             joints: "joints" in needs and contents.joints == "none",
             pixels: "pixels" in needs and not contents.pixels and not self.rig,
-            "transl": self.rig and contents.joints != "none" and not contents.placed,
+            world: self.rig and contents.joints != "none" and not contents.placed,
             "score": "score" in needs and not contents.ranked,
         }
         if missing := [words for words, applies in lacking.items() if applies]:

@@ -10,7 +10,7 @@ import numpy as np
 from hmr_core.data.datasets import Dataset, Locations
 from hmr_core.data.datasets.cache import digest
 from hmr_core.evaluation.bodies import BodyMaker, Contents, Labels
-from hmr_core.evaluation.ledger import Errors, Score
+from hmr_core.evaluation.ledger import Errors, Score, measured_mean
 from hmr_core.evaluation.meshes import MeshBenchmark
 from hmr_core.evaluation.papers import Difference, Quotes
 from hmr_core.evaluation.wording import STRICT
@@ -19,6 +19,8 @@ from hmr_core.scene import SceneSource
 from hmr_core.subjects import merge_seen
 
 _FEW_UNSCORED = 0.05
+_FEW_MATCHED = 0.1
+_TURNED_MILLIMETRES, _TURNED_RATIO = 300, 4  # an error this large, and this many times the aligned one
 _CHOOSE_FRAMES = ("subjects", "sequences", "cameras", "stride", "whole_body")
 
 
@@ -76,6 +78,7 @@ class PublishedBenchmark(MeshBenchmark):
 
     def protocol(self) -> dict[str, Any]:
         errors, choices = self.errors(), self._choices()
+        choices |= {"joints": "the 12 of the limbs"} if self.contents.joints == "keypoints3d" else {}
         given = {"dataset_options": dict(self._request.options)} if self._request.options else {}
         return {
             "benchmark": self.name,
@@ -92,10 +95,10 @@ class PublishedBenchmark(MeshBenchmark):
         }
 
     def doubts(self) -> list[str]:
-        unscored, people = self._unscored(), len(self.errors().scene)
+        flags, unscored, people = [*self.flags, *self._misplaced()], self._unscored(), len(self.errors().scene)
         if unscored <= _FEW_UNSCORED * people or "pck_all" in self.scores():
-            return self.flags
-        return [*self.flags, f"The paper's protocol leaves out {unscored} of {people} people, who have no prediction."]
+            return flags
+        return [*flags, f"The paper's protocol leaves out {unscored} of {people} people, who have no prediction."]
 
     def quotes(self) -> Quotes | None:
         if not (table := self._table()):
@@ -111,6 +114,22 @@ class PublishedBenchmark(MeshBenchmark):
             f"There are {count} sequences here, not {self.sequence_count}": count < self.sequence_count,
         }
         return table.unless(*(Difference(reason) for reason, applies in reasons.items() if applies))
+
+    def _misplaced(self) -> list[str]:
+        """Words the signs of predictions in other axes or pixels than the dataset's."""
+        errors = self.errors()
+        aligned = errors.people["pa_mpjpe"]
+        turned = measured_mean(errors.people["joints"]) > np.maximum(_TURNED_MILLIMETRES, _TURNED_RATIO * aligned)
+        if turned.sum() > np.isfinite(aligned).sum() / 2:
+            frame = "the dataset's world" if self.contents.rig else "the camera's axes: x right, y down, z forward"
+            return [f"Most poses fit only once they are aligned. Check that they are in {frame}."]
+        matched, found = self._counts()["matched"], int(errors.scenes["predictions"].sum())
+        if self.contents.rig or self.why_not("recall") or matched >= _FEW_MATCHED * min(found, len(errors.scene)):
+            return []
+        return [
+            f"Only {matched} of {found} predictions lie on a person. Check that keypoints2d are in the original "
+            "images' pixels, and give intrinsics if distances assume another focal length than the dataset's."
+        ]
 
     def _unscored(self) -> int:
         people = self.errors().people

@@ -106,17 +106,27 @@ def evaluate_file(stored: ResultsFile, benchmark: Benchmark, output: Output, fil
         scene = scenes[index]
         benchmark.add(scene, stored.people(scene, *benchmark.source_of(scene)))
         output.on_scene()
+    remarks: list[str] = []
     for doubt in stored.doubts(len(scenes)):
         warnings.warn(f"{stored.path}: {doubt}", stacklevel=1)
-        benchmark.flags.append(doubt)
+        (remarks if stored.covers(len(scenes)) else benchmark.flags).append(doubt)
     with replacing(output.folder / results.FILE_NAME) as partial:
         shutil.copyfile(stored.path, partial)
     run = {"trained_on": model.get("trained_on"), "seconds": round(time.perf_counter() - started, 1)}
     speed = {"prediction": "not measured: the predictions were read from a file"}
-    return _finish(benchmark, stored, model | run, output, speed=speed, identity=identity_of(model, benchmark, files))
+    identity = identity_of(model, benchmark, files)
+    return _finish(benchmark, stored, model | run, output, remarks, speed=speed, identity=identity)
 
 
-def _finish(benchmark: Benchmark, stored: ResultsFile, model: dict[str, Any], output: Output, **more: Any) -> Report:
+def _finish(
+    benchmark: Benchmark,
+    stored: ResultsFile,
+    model: dict[str, Any],
+    output: Output,
+    remarks: Sequence[str] = (),
+    **more: Any,
+) -> Report:
+    """`remarks` are shown as flags, but leave the scores comparable with a paper's."""
     errors, scores, details = benchmark.errors(), benchmark.scores(), benchmark.details()
     seen = overlap(model.get("trained_on") or {}, benchmark.subjects)
     flags = [
@@ -140,7 +150,7 @@ def _finish(benchmark: Benchmark, stored: ResultsFile, model: dict[str, Any], ou
         benchmark.protocol() | {"intervals": _interval_rule(len(errors.groups), benchmark.unit)},
         model | {"body": body and body.fingerprint.name},
         illustrator.pictures(details),
-        flags,
+        [*remarks, *flags],
         benchmark.wording,
         left_out={name: reason for name in metrics if (reason := benchmark.why_not(name))},
         intervals=errors.intervals(scores),

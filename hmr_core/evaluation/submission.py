@@ -26,6 +26,7 @@ _UNSCORED = ("meta", "track", "depth", "residual", "observed", "vertices")
 _THIGH_METRES = (0.1, 1.0)
 _FARTHEST_METRES = 100
 _NORMALISED_BELOW = 2
+_OPPOSED = -0.7  # the cosine between the lines of the hips and the shoulders; no spine twists so far
 
 
 class _Predictor(pydantic.BaseModel):
@@ -134,6 +135,8 @@ def _check_values(fields: dict[str, np.ndarray]) -> None:
             thigh = _median(np.linalg.norm(hips - knees, axis=-1))
             if thigh and not _THIGH_METRES[0] < thigh < _THIGH_METRES[1]:
                 raise InputError(f"in {name}, a thigh is {thigh:.3g} long. Give metres, in {skeleton.name}'s order.")
+    if "points" in fields and fields["points"].shape[1] == len(H36M) and _twist(fields["points"]) < _OPPOSED:
+        raise InputError("points has the right leg first, as MMPose does. Exchange joints 1 to 3 with 4 to 6.")
     away = {name: _median(np.linalg.norm(fields[name], axis=-1)) for name in fields.keys() & {"transl", "keypoints3d"}}
     # A very long assumed focal length puts people this far away too, but then their keypoints agree.
     if away.get("transl", 0) > max(_FARTHEST_METRES, 2 * away.get("keypoints3d", 0)):
@@ -142,6 +145,15 @@ def _check_values(fields: dict[str, np.ndarray]) -> None:
         raise InputError("body_pose turns joints by more than a circle. Give radians, not degrees.")
     if "keypoints2d" in fields and 0 < _median(np.abs(fields["keypoints2d"]).max((1, 2))) < _NORMALISED_BELOW:
         raise InputError(f"keypoints2d is under {_NORMALISED_BELOW}. Give the original image's pixels, not shares.")
+
+
+def _twist(points: np.ndarray) -> float:
+    hips, shoulders = (
+        points[:, H36M.index(f"left_{joint}")] - points[:, H36M.index(f"right_{joint}")]
+        for joint in ("hip", "shoulder")
+    )
+    lengths = np.linalg.norm(hips, axis=-1) * np.linalg.norm(shoulders, axis=-1)
+    return _median((hips * shoulders).sum(-1) / lengths.clip(min=1e-9))
 
 
 def _median(values: np.ndarray) -> float:

@@ -16,15 +16,17 @@ from bmp_jax.config import BmpConfig
 from hmr_cli.main import main
 from hmr_core import load_results, read_image
 from hmr_core.evaluation import progress
+from hmr_core.evaluation.predictions import ResultsFile
 from hmr_core.evaluation.running import Output, evaluate
 from hmr_core.evaluation.tables import Table, as_latex
 from smpl_jax import InputError
-from smpl_jax.skeletons import COCO, H36M
+from smpl_jax.skeletons import COCO, H36M, SUPERSET
 from tests.datasets.layouts.photos import write_coco
 from tests.datasets.layouts.pw3d import write_3dpw
 from tests.evaluation.oracle import Oracle, flawed
 
 POSE = ("source", "betas", "global_orient", "body_pose")
+RIGHT_LEG_FIRST = [11, 12, 14, 16, 11, 13, 15, 5, 5, 0, 0, 5, 7, 9, 6, 8, 10]  # from COCO's joints
 NASTY = "=1+1 <img src=x onerror=document.title='run'> | _a_ & 100% {b} [c](d)"
 
 
@@ -161,6 +163,9 @@ def test_a_rigs_results_join_by_clip_and_frame(hmr, store, tmp_path):
     assert hmr(tmp_path / "a", "--benchmark", "3dhp", "--out", tmp_path / "b") == 0
     assert read(tmp_path / "b")["metrics"] == first.metrics
     assert set(load_results(tmp_path / "b/results.npz")[0].source) == {"S7/Seq1", "S7/Seq2", "S8/Seq1", "S8/Seq2"}
+    with np.load(tmp_path / "a/results.npz") as rows:
+        centred = save(tmp_path / "c.npz", rows, "source", "frame", points=rows["points"] - rows["points"][:, :1])
+    assert hmr(centred, "--benchmark", "3dhp", "--out", tmp_path / "c") == 2
 
 
 def test_coco_by_name_needs_only_pixels_and_scores(hmr, store, open_body, tmp_path):
@@ -195,11 +200,69 @@ def test_rows_that_join_nothing_are_flagged(hmr, rows, tmp_path):
     assert "elsewhere.jpg" in read(tmp_path)["flags"][0]
 
 
+def exact_joints(store, name):
+    """Returns the rows of a file with everyone's true joints and pixels."""
+    oracle = Oracle(store.body, store.scenes(name))
+    views = [view for scene in store.scenes(name) for view in scene.views]
+    found = [
+        (view.source, own.joints, own.fields["keypoints2d"]) for view in views for own in oracle.guesses(view.source)
+    ]
+    return dict(zip(("source", "points", "keypoints2d"), map(np.array, zip(*found, strict=True)), strict=True))
+
+
+def test_other_axes_and_pixels_are_flagged_but_further_frames_leave_scores_comparable(hmr, store, tmp_path):
+    rows = exact_joints(store, "3dpw")
+
+    def record(name, **changed):
+        assert (
+            hmr(save(tmp_path / "a.npz", rows, *rows, **changed), "--benchmark", "3dpw", "--out", tmp_path / name) == 0
+        )
+        return read(tmp_path / name)
+
+    assert "y down" in record("turned", points=rows["points"] * [1, -1, -1])["flags"][0]
+    assert "Only 0 of 12" in record("resized", keypoints2d=3 * rows["keypoints2d"])["flags"][0]
+    with pytest.warns(UserWarning, match="join no scene"):
+        further = record("further", source=["imageFiles/a/image_00009.jpg", *rows["source"][1:]])
+    assert len(further["flags"]) == 1 and "doubts" not in str(further["quoted"]["differences"])
+
+
+def test_joints_are_projected_through_the_datasets_lens(store, tmp_path):
+    rows, benchmark = exact_joints(store, "panoptic"), store.open("panoptic")
+    stored, scene = ResultsFile(save(tmp_path / "a.npz", rows, "source", "points")), benchmark.scenes[0]
+    stored.complete(None, ("joints", "cameras"), rig=False)
+    wrists = stored.people(scene, *benchmark.source_of(scene)).keypoints2d[:, COCO.index("left_wrist")]
+    labels = [person.sightings[0].keypoints.as_skeleton(COCO).points for person in scene.people]
+    np.testing.assert_allclose(wrists, np.array(labels)[:, COCO.index("left_wrist")], atol=0.01)
+
+
+def test_neighbours_with_only_boxes_are_told_apart(hmr, store, tmp_path):
+    rows, people = exact_joints(store, "3dpw"), [person for scene in store.scenes("3dpw") for person in scene.people]
+    low, high = rows["keypoints2d"].min(1), rows["keypoints2d"].max(1)
+    spin = {"imgname": rows["source"], "center": (low + high) / 2, "scale": (high - low).max(1) / 100}
+    joints = np.zeros((len(people), 24, 4))
+    joints[:, H36M.slots_in(SUPERSET)] = np.insert(rows["points"], 3, 1, -1)
+    options = ("--benchmark", "3dpw", "--option", f"prepared={save(tmp_path / 'spin.npz', spin, *spin, S=joints)}")
+    assert hmr(save(tmp_path / "a.npz", rows, *rows, score=np.arange(12)), *options, "--out", tmp_path / "out") == 0
+    metrics = read(tmp_path / "out")["metrics"]
+    assert metrics["recall"] == 1 and metrics["strict_mpjpe"] < 0.02
+
+
+def test_a_files_parameters_are_scored_with_the_h36m_regressor_or_a_warning(hmr, store, rows, tmp_path, monkeypatch):
+    path = save(tmp_path / "a.npz", rows, *POSE, meta=json.dumps({"regressors": []}))
+    assert hmr(path, "--benchmark", "3dpw", "--out", tmp_path / "a") == 0
+    assert read(tmp_path / "a")["protocol"]["regressor"] == "J_regressor_h36m"
+    monkeypatch.setenv("HMR_DATA", str(tmp_path))
+    options = ("--body", shutil.copy(store.at.file("smpl_neutral"), tmp_path), "--out", tmp_path / "b")
+    with pytest.warns(UserWarning, match="Joints will be estimated"):
+        assert hmr(path, "--benchmark", "3dpw", *options) == 2  # the dataset is not there either
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
         (lambda rows: {"transl": 1000 * rows["transl"]}, "Give metres"),
         (lambda rows: {"keypoints3d": 100 * rows["keypoints3d"]}, "Give metres"),
+        (lambda rows: {"points": rows["keypoints3d"][:, RIGHT_LEG_FIRST]}, "right leg first"),
         (lambda rows: {"body_pose": np.degrees(rows["body_pose"])}, "radians"),
         (lambda rows: {"keypoints2d": rows["keypoints2d"] / 320}, "pixels"),
         (lambda rows: {"body_pose": rows["body_pose"][:, :63]}, "body_pose has shape"),
@@ -235,6 +298,9 @@ def test_files_and_earlier_reports_are_compared(hmr, report, rows, tmp_path):
     with pytest.warns(UserWarning, match="join no scene"):
         assert hmr(report, worse, "--benchmark", "3dpw", "--option", "stride=2", "--out", tmp_path / "other") == 0
     assert "do not compare" in read(tmp_path / "other")["flags"][0]
+    limbs = save(tmp_path / "limbs.npz", rows, "source", "keypoints3d")
+    assert hmr(report, limbs, "--benchmark", "3dpw", "--out", tmp_path / "limbs") == 0
+    assert "differ in joints" in read(tmp_path / "limbs")["flags"][0]
     assert hmr(report, worse, "--benchmark", "mupots", "--out", tmp_path / "wrong") == 2
 
 

@@ -114,5 +114,5 @@ def _scaled_onto(points: Float[np.ndarray, "24 2"], pixels: Float[np.ndarray, "2
     if shared.sum() < _FEWEST_JOINTS:
         return np.full_like(pixels, np.nan)
     # The ratio of the spreads, which unlike least squares does not shrink when joints are mixed up.
-    scale = np.linalg.norm(pixels[shared].std(0)) / max(np.linalg.norm(points[shared].std(0)), 1e-12)
+    scale = np.linalg.norm(pixels[shared].std(0)) / max(float(np.linalg.norm(points[shared].std(0))), 1e-12)
     return (points - points[shared].mean(0)) * scale + pixels[shared].mean(0)
