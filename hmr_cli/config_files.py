@@ -73,9 +73,11 @@ def _pairs(arguments: Sequence[str]) -> Iterator[tuple[str, str]]:
 
 
 def _literal(text: str, is_sequence: bool) -> Any:
+    """Whatever stays text, the typed config converts, or says what it should have been."""
+    if is_sequence and not text.lstrip().startswith(("(", "[")):
+        # Left as text, since a name such as 00_00 would also read as a number.
+        return tuple(filter(None, (item.strip(" '\"") for item in text.split(","))))
     try:
-        value = ast.literal_eval(text)
+        return ast.literal_eval(text)
     except (ValueError, SyntaxError):
-        # The typed config converts it, or says what it should have been.
-        return tuple(filter(None, text.split(","))) if is_sequence and text[:1] not in ("(", "[") else text
-    return (value,) if is_sequence and isinstance(value, int | float) else value
+        return text

@@ -83,6 +83,14 @@ def test_the_backbone_can_have_its_own_rate():
     assert all(jax.tree.leaves([network["head"], network["pyramid"], backbone["backbone"]["layer3_0"]]))
 
 
+def test_a_list_may_be_typed_with_or_without_brackets():
+    lists = {"data.panoptic.cameras": "00_00", "data.h36m.cameras": "54138969", "data.3dhp.cameras": "0,2"}
+    config = variant("demo", **lists, **{"model.scales": "40", "model.canvas": "(64, 96)", "augment.zoom": "0.5, 2"})
+    assert (config.data.panoptic.cameras, config.data.h36m.cameras) == (("00_00",), ("54138969",))
+    assert getattr(config.data, "3dhp").cameras == (0, 2)
+    assert (config.model.scales, config.model.canvas, config.augment.zoom) == ((40,), (64, 96), (0.5, 2))
+
+
 def test_a_config_file_with_an_unknown_key_is_refused():
     with pytest.raises(InputError, match=r"model\.network\.gridz: there is no such key"):
         from_dict(BmpConfig, {"model": {"network": {"gridz": [8]}}})
