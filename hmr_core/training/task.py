@@ -2,13 +2,14 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 import jax
 import optax
 from pydantic import NonNegativeInt, PositiveInt
 
 from hmr_core.geometry.affine import Image
+from hmr_core.settings import Share
 from hmr_core.weights import Provenance
 
 Variables = dict[str, Any]
@@ -22,6 +23,10 @@ class TrainConfig:
     Attributes:
         batch_size: Over all devices.
         loader_threads: 0 means one for each core.
+        loader_processes: 0 lets the loader decide.
+        max_unreadable: The share of examples whose image may be unreadable, and skipped, before the run stops.
+        precision: Of the network's activations. Weights, geometry and the loss stay in float32.
+        remat: Whether the backward pass recomputes activations in place of keeping them.
     """
 
     steps: PositiveInt = 1000
@@ -30,6 +35,10 @@ class TrainConfig:
     log_every: PositiveInt = 50
     seed: NonNegativeInt = 0
     loader_threads: NonNegativeInt = 0
+    loader_processes: NonNegativeInt = 0
+    max_unreadable: Share = 0.01
+    precision: Literal["float32", "bfloat16"] = "float32"
+    remat: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
