@@ -19,22 +19,37 @@ MAX_PIXELS = 150_000_000
 _QUARTER_TURNS = (5, 6, 7, 8)  # EXIF orientations that exchange width and height
 
 
+class UnreadableImageError(InputError):
+    """One image file cannot be used. The message is its path, then the fault."""
+
+    def __init__(self, path: Path, fault: str) -> None:
+        super().__init__(f"{path} {fault}")
+        self.path, self._fault = path, fault
+
+    def __reduce__(self) -> tuple[type, tuple[Path, str]]:
+        return type(self), (self.path, self._fault)
+
+
+class MissingImageError(UnreadableImageError, MissingFileError):
+    """An image file is not there."""
+
+
 @contextlib.contextmanager
 def _opened(path: Path) -> Iterator[PIL.Image.Image]:
-    too_large = f"{path} has more than {MAX_PIXELS // 10**6} megapixels. Shrink it first."
+    too_large = f"has more than {MAX_PIXELS // 10**6} megapixels. Shrink it first."
     try:
         with PIL.Image.open(path, formats=_FORMATS) as file:
             if file.width * file.height > MAX_PIXELS:
                 raise PIL.Image.DecompressionBombError
             yield file
     except FileNotFoundError:
-        raise MissingFileError(f"{path} does not exist. Check the path.") from None
+        raise MissingImageError(path, "does not exist. Check the path.") from None
     except PIL.Image.DecompressionBombError:
-        raise InputError(too_large) from None
+        raise UnreadableImageError(path, too_large) from None
     except PIL.UnidentifiedImageError:
-        raise InputError(f"{path} is not an image that can be read. Save it as JPEG or PNG.") from None
+        raise UnreadableImageError(path, "is not an image that can be read. Save it as JPEG or PNG.") from None
     except (OSError, SyntaxError, ValueError) as error:
-        raise InputError(f"{path} cannot be read ({error}). Copy or export it again.") from None
+        raise UnreadableImageError(path, f"cannot be read ({error}). Copy or export it again.") from None
 
 
 def read_size(path: Path) -> Size:

@@ -15,10 +15,9 @@ from hmr_core.data.datasets.table import GENDERS, NOBODY, Table
 from hmr_core.geometry.affine import Image, Size
 from hmr_core.geometry.camera import Camera
 from hmr_core.geometry.lens import Lens
-from hmr_core.io.images import read_image
+from hmr_core.io.images import UnreadableImageError, read_image
 from hmr_core.scene import BodyLabel, Keypoints, Person, Scene, SceneKey, Sighting, View
 from hmr_core.subjects import Seen
-from smpl_jax.errors import InputError
 from smpl_jax.skeletons import Skeleton
 
 AREA_OF_BOX = 0.53  # the mean share of a box that COCO's masks fill
@@ -101,9 +100,10 @@ class Dataset:
     def _read(self, row: int, size: Size) -> Image:
         image = read_image(path := self.image_path(row))
         if image.shape[1::-1] != size:
-            raise InputError(
-                f"{path} is {image.shape[1]}x{image.shape[0]} upright, but {self.name} labels it as "
-                f"{size[0]}x{size[1]}. Use the photo that was labelled."
+            raise UnreadableImageError(
+                path,
+                f"is {image.shape[1]}x{image.shape[0]} upright, but {self.name} labels it as "
+                f"{size[0]}x{size[1]}. Use the photo that was labelled.",
             )
         return image
 
