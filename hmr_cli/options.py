@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-LEVELS = ("easy", "full", "solo")
+LEVELS = ("easy", "full", "solo", "crowd", "obstructed")
 LMT_OPTIONS = ("single_view", "pelvis", "solver", "vposer", "no_regularisers")
 
 

@@ -56,6 +56,14 @@ class PosePrior:
         pose = self.means[component] + noise @ self.factors[component]
         return pose.clip(self.lower[component], self.upper[component]).reshape(24, 3)
 
+    def draw(self, rng: np.random.Generator, count: int) -> Float[np.ndarray, "count 24 3"]:
+        """Draws many poses at once."""
+        cumulative = self.weights.cumsum(dtype=np.float64)
+        component = cumulative.searchsorted(rng.random(count) * cumulative[-1])
+        noise = rng.standard_normal((count, 1, self.factors.shape[1]), dtype=np.float32)
+        poses = self.means[component] + (noise @ self.factors[component])[:, 0]
+        return poses.clip(self.lower[component], self.upper[component]).reshape(count, 24, 3)
+
     @property
     def mean_pose(self) -> Float[np.ndarray, "24 3"]:
         """The average pose, with an upright root."""

@@ -16,6 +16,7 @@ from hmr_core.data.poses import PosePrior
 from hmr_core.data.synthetic import backgrounds as scenery
 from hmr_core.data.synthetic.layout import arrange, surround
 from hmr_core.data.synthetic.levels import LEVELS, VERSION
+from hmr_core.data.synthetic.obstacles import paint_obstacles, place_obstacles
 from hmr_core.data.synthetic.outfits import Wardrobe
 from hmr_core.geometry.affine import Size, frame_box, inside
 from hmr_core.geometry.camera import Camera, project
@@ -97,12 +98,15 @@ class SyntheticScenes:
         wardrobe = self._wardrobe
         colours = wardrobe.fixed if level.fixed_outfit else np.stack([wardrobe.random(rng) for _ in kept])
         towards_light, ambient = rng.normal((0, 1, 0.7), 0.7), rng.uniform(0.45, 0.75)
+        standing = bounds[kept] + transl[:, None]
+        obstacles = place_obstacles(rng, level.obstacles, camera, standing) if level.obstacles else []
 
         views, sightings = [], []
         for number, camera in enumerate(cameras):
             fragments = rasterise(vertices, self._faces, camera)
             image = self._background(rng, camera)
             fragments.paint(image, colours, towards_light, ambient)
+            paint_obstacles(image, fragments, camera, obstacles)
             seen, ignore = _sight(fragments, keypoints, camera)
             source = f"{index:06d}.png" if len(cameras) == 1 else f"cam{number:02d}/{index:06d}.png"
             views.append(View(source, camera.size, image.copy, camera, ignore))

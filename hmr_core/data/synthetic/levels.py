@@ -19,6 +19,7 @@ class Level:
         spread: How far from the image's centre a person may stand; 1 is its edge.
         max_overlap: The share of the narrower person's width that two people may have in common in the first view.
         huddle: The chance that a person is put in front of or behind another.
+        obstacles: The chance that an object stands in front of a person.
     """
 
     description: str
@@ -31,6 +32,7 @@ class Level:
     max_overlap: float
     huddle: float
     fixed_outfit: bool
+    obstacles: float = 0.0
 
 
 LEVELS = {
@@ -70,4 +72,19 @@ LEVELS = {
         huddle=0.0,
         fixed_outfit=True,
     ),
+    "crowd": Level(
+        description="three to six overlapping people, near and far, in the easy level's outfit",
+        size=(384, 256),
+        people=(3, 6),
+        height_share=(0.36, 0.92),
+        focal_share=(0.8, 1.2),
+        camera_height=(0.6, 2.2),
+        spread=0.85,
+        max_overlap=0.9,
+        huddle=0.4,
+        fixed_outfit=True,
+    ),
 }
+LEVELS["obstructed"] = dataclasses.replace(
+    LEVELS["crowd"], description="the crowd level, with a post, crate or board in front of most people", obstacles=0.7
+)
