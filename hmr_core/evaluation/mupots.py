@@ -1,14 +1,14 @@
 """MuPoTS-3D: 3DPCK as the dataset's MATLAB script computes it, and the order of people in depth."""
 
-import itertools
 from typing import Any
 
 import numpy as np
 
 from hmr_core.evaluation import papers
-from hmr_core.evaluation.batch import Batch, Match
+from hmr_core.evaluation.batch import Batch
 from hmr_core.evaluation.bodies import Contents, Labels
-from hmr_core.evaluation.joints import PARENTS, PELVIS, from_limbs
+from hmr_core.evaluation.depth_order import SAME_DEPTH, depth_pairs
+from hmr_core.evaluation.joints import PARENTS, from_limbs
 from hmr_core.evaluation.ledger import Errors, Score
 from hmr_core.evaluation.matching import MUPOTS_PIXELS, by_close_joints
 from hmr_core.evaluation.meshes import Columns
@@ -17,7 +17,6 @@ from hmr_core.evaluation.one_view import OneViewBenchmark
 from hmr_core.evaluation.papers import Quotes
 from smpl_jax.errors import InputError
 
-_SAME_DEPTH = 0.3  # metres
 _UNIVERSAL = "universal"
 
 
@@ -47,7 +46,7 @@ class MupotsBenchmark(OneViewBenchmark):
         universal = from_limbs(universal) if self.contents.joints == "keypoints3d" else universal
         rescaled = with_bone_lengths(batch.found.joints[match[0]], universal, PARENTS)
         people = self._from_one_view(batch, match) | {"joints": batch.errors(rescaled, self.joints, true=universal)}
-        return people, scenes | self._named(_depth_pairs(batch, match))
+        return people, scenes | self._named(depth_pairs(batch, match, (SAME_DEPTH, 0.0)))
 
     def _score(self, errors: Errors, rule: str, name: str) -> Score:
         if name == "depth_order":
@@ -65,25 +64,9 @@ class MupotsBenchmark(OneViewBenchmark):
             "matching": "the dataset's: each person in turn takes the free prediction with the most of 13 joints "
             f"within {MUPOTS_PIXELS} px, if it has any",
             "depth_order": "over pairs of matched people. As in SMAP's script, a pair also passes the paper's protocol "
-            f"if both gaps in depth are under {_SAME_DEPTH:g} m; the strict score has no tolerance",
+            f"if both gaps in depth are under {SAME_DEPTH:g} m; the strict score has no tolerance",
             "averaging": "over each sequence's people or pairs, then over sequences",
         }
 
     def _table(self) -> Quotes | None:
         return papers.MUPOTS
-
-
-def _depth_pairs(batch: Batch, match: Match) -> Columns:
-    """Returns, for both rules, each scene's number of matched pairs and of those in the right order."""
-    rows = itertools.groupby(range(len(batch.scene)), batch.scene.__getitem__)
-    first, second = np.array([pair for _, own in rows for pair in itertools.combinations(own, 2)], int).reshape(-1, 2).T
-    true, found = (
-        depths[..., first] - depths[..., second]
-        for depths in (batch.true.joints[:, PELVIS, 2], batch.found.joints[match, PELVIS, 2])
-    )
-    tolerance = np.array([[_SAME_DEPTH], [0]])
-    ordered = (np.sign(true) == np.sign(found)) | (np.maximum(np.abs(true), np.abs(found)) < tolerance)
-    return {
-        name: np.array([np.bincount(batch.scene[first], own, len(batch.scenes)) for own in flags])
-        for name, flags in {"pairs": ~np.isnan(true + found), "ordered": ordered}.items()
-    }

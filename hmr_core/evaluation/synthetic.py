@@ -8,6 +8,7 @@ from hmr_core.evaluation.average_precision import average_precision, detections_
 from hmr_core.evaluation.batch import Batch
 from hmr_core.evaluation.benchmark import Items
 from hmr_core.evaluation.bodies import BodyMaker, Contents
+from hmr_core.evaluation.depth_order import SAME_DEPTH, depth_pairs
 from hmr_core.evaluation.ledger import Errors, Rows, Score, measured_mean
 from hmr_core.evaluation.matching import MIN_SIMILARITY
 from hmr_core.evaluation.meshes import Columns, MeshBenchmark
@@ -45,6 +46,8 @@ class SyntheticBenchmark(MeshBenchmark):
             "joints": f"the 14 of Human3.6M's protocol, from {source}",
             "root": "the regressed pelvis; 3D errors and baselines are averaged over matched people",
             "mean_pose": "the training subjects' mean pose and the mean shape, upright and facing the camera",
+            "depth_order": "the share of matched pairs whose gaps in pelvis depth, true and predicted, agree in sign "
+            f"or are both under {SAME_DEPTH:g} m",
             "hints": "the camera's intrinsics",
         }
 
@@ -54,6 +57,7 @@ class SyntheticBenchmark(MeshBenchmark):
 
     def _measure(self, batch: Batch) -> tuple[Columns, Columns]:
         match, scenes = self._match_in_image(batch)
+        scenes |= self._named(depth_pairs(batch, match[None], (SAME_DEPTH,)))
         return self._from_one_view(batch, match[None]) | {"pve": batch.vertex_errors(match, relative=True)}, scenes
 
     def _scores(self, errors: Errors) -> dict[str, Score]:
@@ -67,6 +71,7 @@ class SyntheticBenchmark(MeshBenchmark):
             "mpjpe_over_mean_pose": errors.ratio(*totals),
             "pck_matched": self._pck(errors),
             "pck_all": self._pck(errors, with_misses=True),
+            "depth_order": errors.ratio(errors.scenes["ordered"], errors.scenes["pairs"]),
             "ap": precision["ap"],
             "ap50": precision["ap50"],
         }
