@@ -7,11 +7,11 @@ import sys
 import warnings
 from collections.abc import Sequence
 
-from hmr_cli import check, evaluate, extract, fit, label, predict, synth, train
+from hmr_cli import check, evaluate, export, extract, fit, label, predict, synth, train, view
 from hmr_cli.status import INTERRUPTED, MISTAKE, complain
 
 _COMMANDS = {"train": train, "evaluate": evaluate, "predict": predict, "synth": synth, "check": check, "label": label}
-_COMMANDS |= {"extract": extract, "fit": fit}
+_COMMANDS |= {"extract": extract, "fit": fit, "export": export, "view": view}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
