@@ -3,17 +3,28 @@
 import collections
 import contextlib
 import dataclasses
+import math
+import numbers
 import warnings
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from PIL.ExifTags import Base as Tag
+
+from hmr_core.geometry.affine import Size
 from hmr_core.geometry.camera import Camera
 from hmr_core.io import outputs, results
-from hmr_core.io.images import find_files, is_image, read_image, read_size
+from hmr_core.io.images import find_files, is_image, missing_reader, read_camera_tags, read_image, read_size
 from hmr_core.scene import Scene, SceneKey, View
 from smpl_jax.errors import InputError, MissingFileError
 
 OVERLAYS = "overlays"
+
+_FILM_DIAGONAL = math.hypot(36, 24)
+_MILLIMETRES = {2: 25.4, 3: 10.0, 4: 1.0}  # by EXIF's resolution unit
+# From APS-C to medium format, in millimetres. An editor that shrinks a photo may keep its pixels per inch, and the
+# sensor then seems smaller than it is.
+_SENSOR_DIAGONALS = (25.0, 70.0)
 
 
 def list_photos(inputs: Sequence[Path], out: Path) -> dict[str, Path]:
@@ -51,23 +62,50 @@ def _photos_in(folder: Path) -> list[Path]:
 
     files = [path for path in find_files(folder) if not is_ours(path) and path.name != results.FILE_NAME]
     photos, others = [path for path in files if is_image(path)], [path for path in files if not is_image(path)]
+    extra = max(map(missing_reader, others), default="")
     if not photos:
-        raise InputError(f"{folder} holds no photos that can be read. Name a folder of JPEG, PNG or WebP files.")
+        advice = extra or "Name a folder of JPEG, PNG or WebP files."
+        raise InputError(f"{folder} holds no photos that can be read. {advice}")
     if others:
         examples = ", ".join(path.name for path in {path.suffix.lower(): path for path in others}.values())
         warnings.warn(
-            f"{len(others)} in {folder} left out, as not in a photo format that can be read: {examples:.200}",
+            f"{len(others)} in {folder} left out, as not in a photo format that can be read: {examples:.200}"
+            + (extra and f". {extra}"),
             stacklevel=1,
         )
     return photos
 
 
 def read_photo(source: str, path: Path, focal: float | None) -> Scene:
-    """Returns a photo as a scene, with a camera if its focal length is known."""
+    """Returns a photo as a scene, with a camera if its focal length is given in pixels or recorded in its EXIF."""
     view = View.of(read_image(path), source)
-    if focal is not None:
-        view = dataclasses.replace(view, camera=Camera.from_focal(focal, view.size))
-    return Scene(SceneKey("photos", sequence=source), (view,))
+    camera = _recorded_camera(path, view.size) if focal is None else Camera.from_focal(focal, view.size)
+    return Scene(SceneKey("photos", sequence=source), (dataclasses.replace(view, camera=camera),))
+
+
+def _recorded_camera(path: Path, size: Size) -> Camera | None:
+    tags = read_camera_tags(path)
+
+    def number(tag: Tag) -> float:
+        """Cameras write 0, or 0/0, for what they do not know."""
+        value = tags.get(tag)
+        return float(value) if isinstance(value, numbers.Real) and float(value) > 0 else 0.0
+
+    diagonal = math.hypot(*size)
+    focal = number(Tag.FocalLengthIn35mmFilm) / _FILM_DIAGONAL * diagonal
+    density = number(Tag.FocalPlaneXResolution) / _MILLIMETRES.get(tags.get(Tag.FocalPlaneResolutionUnit, 2), math.inf)
+    if not focal and density and _SENSOR_DIAGONALS[0] < diagonal / density < _SENSOR_DIAGONALS[1]:
+        focal = number(Tag.FocalLength) * density
+    if not focal:
+        return None
+    recorded = number(Tag.ExifImageWidth), number(Tag.ExifImageHeight)
+    if all(recorded) and sorted(recorded) != sorted(size):
+        # No file is named, so that a folder of such photos gives one line.
+        warnings.warn("EXIF's focal length is ignored for photos that were cropped or resized since.", stacklevel=1)
+        return None
+    with contextlib.suppress(InputError):  # an implausible value is as good as none
+        return Camera.from_focal(focal, size)
+    return None
 
 
 def check_focal(focal: float, paths: Iterable[Path]) -> None:
