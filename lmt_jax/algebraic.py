@@ -1,11 +1,13 @@
 """The network of algebraic triangulation (Iskakov et al., 2019): 2D keypoints, and how far to trust each view."""
 
+import functools
 from typing import NamedTuple
 
 import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, UInt8
 
+from hmr_core.nn.compute import Compute, widened
 from hmr_core.nn.initialisers import uniform
 from hmr_core.nn.layers import Conv, ConvNorm
 from hmr_core.nn.pooling import max_pool
@@ -43,10 +45,11 @@ class Confidences(nn.Module):
         for index, width in enumerate(self.widths):
             x = ConvNorm(width, 3, live=train, name=f"conv{index}")(x)
             x = nn.relu(max_pool(x) if min(x.shape[1:3]) > 1 else x)
-        x = x.mean((1, 2))
+        x = widened(x).mean((1, 2))
+        dense = functools.partial(nn.Dense, kernel_init=_dense_kernel, param_dtype=x.dtype)
         for index, width in enumerate(self.hidden):
-            x = nn.relu(nn.Dense(width, kernel_init=_dense_kernel, name=f"hidden{index}")(x))
-        return nn.sigmoid(nn.Dense(KEYPOINTS, kernel_init=_dense_kernel, name="output")(x))
+            x = nn.relu(dense(width, name=f"hidden{index}")(x))
+        return nn.sigmoid(dense(KEYPOINTS, name="output")(x))
 
 
 class Algebraic(nn.Module):
@@ -55,9 +58,10 @@ class Algebraic(nn.Module):
     config: BackboneConfig
     confidence_widths: tuple[int, ...]
     confidence_hidden: tuple[int, ...]
+    compute: Compute = Compute()
 
     def setup(self) -> None:
-        self.backbone = Backbone(self.config)
+        self.backbone = Backbone(self.config, self.compute)
         # The heatmaps start nearly flat, since a gain of 100 follows.
         self.heatmaps = Conv(KEYPOINTS, 1, 0.001)
         self.confidences = Confidences(self.confidence_widths, self.confidence_hidden)
@@ -65,7 +69,7 @@ class Algebraic(nn.Module):
     def __call__(self, crops: UInt8[Array, "batch views _ _ 3"], train: bool = False) -> tuple[Array, Array, Array]:
         """Returns features, heatmaps and confidences, with the views folded into the batch."""
         trunk, features = self.backbone(crops, train)
-        return features, self.heatmaps(features), self.confidences(trunk, train)
+        return features, self.heatmaps(widened(features)), self.confidences(trunk, train)
 
 
 def view_weights(

@@ -6,6 +6,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float, UInt8
 
+from hmr_core.nn.compute import Compute
 from hmr_core.nn.layers import ConvNorm
 from hmr_core.nn.resnet import ResNet, ResNetConfig
 from smpl_jax.errors import InputError
@@ -38,6 +39,7 @@ class Backbone(nn.Module):
     """Crops to features. Its "constants" hold the "mean" and "std" of the RGB values that its weights expect."""
 
     config: BackboneConfig
+    compute: Compute = Compute()
 
     @nn.compact
     def __call__(
@@ -53,8 +55,9 @@ class Backbone(nn.Module):
             )
         mean = self.variable("constants", "mean", jnp.array, ResNet.mean).value
         std = self.variable("constants", "std", jnp.array, ResNet.std).value
-        inputs = (crops.reshape(-1, *crops.shape[2:]).astype(jnp.float32) - mean) / std
-        x = trunk = ResNet(self.config.resnet, name="resnet")(inputs, train)[coarsest]
+        inputs = (crops.reshape(-1, *crops.shape[2:]).astype(mean.dtype) - mean) / std
+        x = trunk = ResNet(self.config.resnet, self.compute, name="resnet")(inputs, train)[coarsest]
+        layer = self.compute.block(ConvNorm)
         for index, width in enumerate(self.config.deconvolutions):
-            x = nn.relu(ConvNorm(width, 4, live=train, transposed=True, name=f"deconvolution{index}")(x))
+            x = nn.relu(layer(width, 4, live=train, transposed=True, name=f"deconvolution{index}")(x))
         return trunk, x

@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from hmr_core.bodies import BodySource, body_for_weights, require_smpl_skeleton, smpl_for_import
+from hmr_core.nn.compute import Precision
 from hmr_core.scene import Predictor
 from hmr_core.settings import from_dict
 from hmr_core.subjects import merge_seen
@@ -30,6 +31,7 @@ def load(
     threshold: float | None = None,
     pelvis: str | os.PathLike[str] | None = None,
     fit: Mapping[str, Any] | None = None,
+    precision: Precision = "float32",
 ) -> Lmt:
     """Loads trained networks.
 
@@ -41,6 +43,7 @@ def load(
         threshold: The lowest score, from 0 to 1, at which LMT's own search believes in a person.
         pelvis: Weights to take the pelvis network from. Learnable Triangulation's volumetric checkpoint has none.
         fit: Changes to the fields of the weights' `FitConfig`, such as `{"solver": "adam"}`.
+        precision: Of the networks' activations. Weights, geometry and the fit stay float32 with "bfloat16".
     """
     if weights == STARTER:
         raise MissingFileError(
@@ -75,7 +78,7 @@ def load(
         found = body if isinstance(body, BodyModel) else body_for_weights(config.body, body)
         found.fingerprint.require(stored.provenance.fingerprint, ("topology",), f"the network in {path}")
     require_smpl_skeleton(found)
-    return Lmt(config, stored, found, single_view, name=os.fspath(weights))
+    return Lmt(config, stored, found, single_view, os.fspath(weights), precision)
 
 
 def _with_pelvis(config: LmtConfig, stored: Weights, path: Path) -> Weights:

@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, UInt8
 
 from hmr_core.geometry.camera import ArrayT
+from hmr_core.nn.compute import Compute, widened
 from hmr_core.nn.convolution import Kernel, convolve
 from hmr_core.nn.initialisers import uniform
 from hmr_core.nn.layers import prepare_layers
@@ -77,19 +78,21 @@ class Network(nn.Module):
     """The stages of LMT that have weights. Call them with `apply(..., method=...)`.
 
     Its collections are "params", "batch_stats" and "constants". Each holds "pelvis" and, if the config asks for them,
-    "backbone", "fusion" and "v2v". Crops are RGB.
+    "backbone", "fusion" and "v2v". Crops are RGB. Only the features have the activations' precision: heatmaps, the
+    unprojection and all positions are float32.
     """
 
     config: NetworkConfig
+    compute: Compute = Compute()
 
     def setup(self) -> None:
         config = self.config
-        self.pelvis = Algebraic(config.backbone, config.confidence_widths, config.confidence_hidden)
+        self.pelvis = Algebraic(config.backbone, config.confidence_widths, config.confidence_hidden, self.compute)
         if config.volumetric:
             self.fusion = _Fusion(config.channels)
-            self.v2v = V2V(config.v2v, config.points)
+            self.v2v = V2V(config.v2v, config.points, self.compute)
             if not config.shared_backbone:
-                self.backbone = Backbone(config.backbone)
+                self.backbone = Backbone(config.backbone, self.compute)
 
     def __call__(self, crops: UInt8[Array, "batch views _ _ 3"]) -> None:
         """Touches every variable, for `init`. Under `jit`, none of the layers is then compiled."""
@@ -167,7 +170,7 @@ class _Fusion(nn.Module):
         if visibility is not None:
             offset = offset + (visibility @ kernel[0, 0, width:])[:, :, None, None]
         maps = convolve(features.reshape(-1, *features.shape[2:]), Kernel(kernel[:, :, :width]))
-        return _unfold(maps, features) + offset
+        return _unfold(widened(maps), features) + offset
 
 
 def heatmap_position(config: NetworkConfig, crop_pixels: ArrayT) -> ArrayT:

@@ -1,16 +1,19 @@
 """Trained networks as a function from calibrated views to people."""
 
 import dataclasses
+import itertools
 import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import ArrayLike, Float
 
 from hmr_core.capture.matching import find_people
+from hmr_core.devices import Copies, devices, spread
 from hmr_core.geometry.affine import Size
 from hmr_core.geometry.camera import Camera
+from hmr_core.nn.compute import Compute, Precision
 from hmr_core.scene import Detections, Hint, People, Predictor, Scene
 from hmr_core.subjects import merge_seen
 from hmr_core.weights import Weights
@@ -32,6 +35,16 @@ _COCO_SLOTS = COCO.slots_in(H36M)
 _POOR_FIT = 0.06  # metres
 
 
+class _Target(NamedTuple):
+    """A person to recover, with what the single-view method saw of the scene, and the search of them."""
+
+    scene: Scene
+    seen: list[People] | None
+    hint: Hint
+    observed: np.ndarray | None = None
+    score: float | None = None
+
+
 class Lmt:
     """Learnable Human Mesh Triangulation, ready to run. Made by `lmt_jax.load`.
 
@@ -41,15 +54,22 @@ class Lmt:
     """
 
     def __init__(
-        self, config: LmtConfig, weights: Weights, body: BodyModel, single_view: Predictor | None, name: str = ""
+        self,
+        config: LmtConfig,
+        weights: Weights,
+        body: BodyModel,
+        single_view: Predictor | None,
+        name: str = "",
+        precision: Precision = "float32",
     ) -> None:
         if single_view and config.model.network.visibility:
             require_same_mesh(body, single_view)
         self.config, self.body, self._single_view = config, body, single_view
         self._name, self._provenance, self._step = name, weights.provenance, weights.step
-        self._stages = Stages(config.model, weights.variables, body)
+        self._precision, bodies = precision, Copies(body)
+        self._stages = Stages(config.model, weights.variables, bodies, Compute(precision))
         self.indices = self._stages.indices
-        self._fit = SurfaceFitter(config.fit, body, self.indices)
+        self._fit = SurfaceFitter(config.fit, bodies, self.indices)
         self.solver = self._fit.solver
 
     def __call__(
@@ -80,8 +100,14 @@ class Lmt:
         return dataclasses.replace(people, observed=observed)
 
     def predict(self, scenes: Sequence[Scene]) -> list[People]:
-        """Returns each scene's people: one for each of its hints if it has any, and else those found, best first."""
-        return [self._predict(_in_memory(scene)) for scene in scenes]
+        """Returns each scene's people: one for each of its hints if it has any, and else those found, best first.
+
+        The scenes, and then their people, are spread over the local devices.
+        """
+        found, step = [], len(devices())
+        for start in range(0, len(scenes), step):  # so that only a few scenes' images are in memory
+            found += self._predict(scenes[start : start + step])
+        return found
 
     def detect(self, scene: Scene) -> Detections:
         """Returns the 2D keypoints by which people are found."""
@@ -103,15 +129,24 @@ class Lmt:
             "trained_on": merge_seen(self._provenance.seen, (single_view or {}).get("trained_on", {})),
             "single_view": single_view and f"{single_view.get('method')}, {single_view.get('weights')}",
             "fit": dataclasses.asdict(self.config.fit),
+            **({} if self._precision == "float32" else {"precision": self._precision}),
             "substitutions": substitutions(self.config, self.body, single_view, self._provenance),
         }
 
-    def _predict(self, scene: Scene) -> People:
+    def _predict(self, scenes: Sequence[Scene]) -> list[People]:
+        targets = spread(lambda share: [self._targets(_in_memory(scene)) for scene in share], scenes)
+        rows = iter(spread(lambda share: [self._recover(*target) for target in share], [*itertools.chain(*targets)]))
+        return [self._people(scene, [next(rows) for _ in own]) for scene, own in zip(scenes, targets, strict=True)]
+
+    def _targets(self, scene: Scene) -> list[_Target]:
         seen = None
         if self._single_view and (scene.hints is None or (scene.hints and self.config.model.network.visibility)):
             seen = look_upright(self._single_view, scene)
-        targets = self._find(scene, seen) if scene.hints is None else [(hint, None, None) for hint in scene.hints]
-        rows = [self._recover(scene, seen, *target) for target in targets]
+        if scene.hints is None:
+            return [_Target(scene, seen, *found) for found in self._find(scene, seen)]
+        return [_Target(scene, seen, hint) for hint in scene.hints]
+
+    def _people(self, scene: Scene, rows: list[dict[str, Any]]) -> People:
         points = len(H36M) if self.indices is None else len(self.indices)
         shapes: dict[str, tuple[int, ...]]
         shapes = {"betas": (self.body.num_betas,), "global_orient": (3,), "body_pose": (69,), "transl": (3,)}

@@ -9,15 +9,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, UInt8
 
+from hmr_core.devices import Copies
 from hmr_core.geometry.camera import Camera
 from hmr_core.geometry.crops import move_pixels, resample
 from hmr_core.geometry.triangulation import triangulate
+from hmr_core.nn.compute import Compute
 from hmr_core.scene import Scene
 from lmt_jax.algebraic import view_weights
 from lmt_jax.checkpoints import SUB_VERTICES
 from lmt_jax.config import ModelConfig
 from lmt_jax.framing import Cuboid, as_network_sees, crop_camera
-from lmt_jax.network import Network, NetworkConfig, heatmap_position, prepare
+from lmt_jax.network import Network, heatmap_position, prepare
 from lmt_jax.visibility import first_pass_meshes, visibility
 from smpl_jax import BodyModel
 
@@ -66,11 +68,11 @@ class Triangulated:
 
 
 class Stages:
-    """Runs each network from prepared weights."""
+    """Runs each network from prepared weights, on the calling thread's device."""
 
-    def __init__(self, model: ModelConfig, variables: Any, body: BodyModel) -> None:
-        self._model, self._body = model, jax.device_put(body)
-        self._prepared = prepare(variables)
+    def __init__(self, model: ModelConfig, variables: Any, body: Copies[BodyModel], compute: Compute) -> None:
+        self._model, self._body, self._network = model, body, Network(model.network, compute)
+        self._prepared = Copies(prepare(variables))
         self.has_pelvis = "pelvis" in variables["params"]
         stored = variables["constants"].get(SUB_VERTICES)
         self.indices: np.ndarray | None = stored and np.asarray(stored["indices"])
@@ -85,7 +87,7 @@ class Stages:
         return Crops(views, seen, np.stack(images)[None])
 
     def triangulate(self, scene: Scene, crops: Crops) -> Triangulated:
-        features, *found = _sight(self._model.network, self._prepared, crops.images, crops.present)
+        features, *found = _sight(self._network, self._prepared.here, crops.images, crops.present)
         pixels, weights, sharpness = (
             np.asarray(array[0], np.float64)[: len(crops.views)] for array in jax.device_get(found)
         )
@@ -116,25 +118,23 @@ class Stages:
             features: The backbone's, if they are known already.
             meshes: Each crop's single-view mesh. Without them, a network that takes visibility makes a first pass.
         """
-        network, seen = self._model.network, None
+        network, prepared, body, seen = self._model.network, self._prepared.here, self._body.here, None
         if features is None:
-            features = _features(network, self._prepared, crops.images)
+            features = _features(self._network, prepared, crops.images)
         projections = crops.padded(cuboid.projections(crops.cameras))
-        volume = functools.partial(_points, network, self._prepared, features, projections, crops.present)
+        volume = functools.partial(_points, self._network, prepared, features, projections, crops.present)
         if network.visibility and meshes is not None:
-            seen = _visibility(crops.padded(meshes), self._body, self.indices)
+            seen = _visibility(crops.padded(meshes), body, self.indices)
         elif network.visibility:
             first = volume(np.zeros((*crops.present.shape, network.points), np.float32))
-            seen = _own_visibility(first, crops.padded(cuboid.eyes(crops.cameras)), self._body, self.indices)
+            seen = _own_visibility(first, crops.padded(cuboid.eyes(crops.cameras)), body, self.indices)
         return np.asarray(volume(seen))[0]
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _sight(
-    config: NetworkConfig, prepared: Any, crops: Array, present: Array
-) -> tuple[Array | None, Array, Array, Array]:
-    sighted: Any = Network(config).apply(prepared, crops, method="keypoints")
-    side = sighted.heatmaps.shape[2]
+def _sight(network: Network, prepared: Any, crops: Array, present: Array) -> tuple[Array | None, Array, Array, Array]:
+    sighted: Any = network.apply(prepared, crops, method="keypoints")
+    config, side = network.config, sighted.heatmaps.shape[2]
     cells = np.indices((side, side), np.float32)[::-1].transpose(1, 2, 0)[:, :, None]
     distances = jnp.linalg.norm(cells - heatmap_position(config, sighted.pixels)[:, :, None, None], axis=-1)
     mass = jax.nn.softmax(config.heatmap_gain * sighted.heatmaps, axis=(2, 3))
@@ -144,15 +144,15 @@ def _sight(
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _features(config: NetworkConfig, prepared: Any, crops: Array) -> Any:
-    return Network(config).apply(prepared, crops, method="features")
+def _features(network: Network, prepared: Any, crops: Array) -> Any:
+    return network.apply(prepared, crops, method="features")
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def _points(
-    config: NetworkConfig, prepared: Any, features: Array, projections: Array, present: Array, seen: Array | None
+    network: Network, prepared: Any, features: Array, projections: Array, present: Array, seen: Array | None
 ) -> Any:
-    return Network(config).apply(prepared, features, seen, projections, present, method="points")
+    return network.apply(prepared, features, seen, projections, present, method="points")
 
 
 _visibility = jax.jit(visibility)

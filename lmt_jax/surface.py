@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Float
 
 from hmr_core.data.datasets import Locations
+from hmr_core.devices import Copies
 from hmr_core.geometry.placing import placed
 from lmt_jax.config import FitConfig
 from lmt_jax.framing import Cuboid
@@ -17,7 +18,7 @@ from smpl_jax.fitting import Adam, LevenbergMarquardt, VPoser, fit_joints, fit_v
 class SurfaceFitter:
     """Fits the body to sub-vertices, or to Human3.6M's joints if there are no `indices`."""
 
-    def __init__(self, config: FitConfig, body: BodyModel, indices: np.ndarray | None) -> None:
+    def __init__(self, config: FitConfig, body: Copies[BodyModel], indices: np.ndarray | None) -> None:
         self._body, self._indices = body, indices
         self.solver: Adam | LevenbergMarquardt = LevenbergMarquardt()
         if config.solver == "adam":
@@ -29,11 +30,12 @@ class SurfaceFitter:
 
     def __call__(self, points: Float[np.ndarray, "points 3"], cuboid: Cuboid) -> dict[str, np.ndarray]:
         """Returns the fields of a row of `People` for points in a cuboid's frame. Positions are float64."""
+        body = self._body.here
         if self._indices is None:
-            fit = fit_joints(self._body, points, skeleton="h36m", robust=False, solver=self.solver)
+            fit = fit_joints(body, points, skeleton="h36m", robust=False, solver=self.solver)
         else:
-            fit = fit_vertices(self._body, points, indices=self._indices, solver=self.solver)
-        row = placed(self._body, fit.params, cuboid.rotation, cuboid.centre)
+            fit = fit_vertices(body, points, indices=self._indices, solver=self.solver)
+        row = placed(body, fit.params, cuboid.rotation, cuboid.centre)
         return row | {"residual": np.asarray(fit.residual), "points": cuboid.to_world(points)}
 
 

@@ -16,6 +16,7 @@ from hmr_core.data.datasets.locations import FILES
 from hmr_core.data.sources import Mixture, missing_data
 from hmr_core.data.truth import true_hints
 from hmr_core.geometry.affine import Image
+from hmr_core.nn.compute import Compute
 from hmr_core.render.overlay import draw_views
 from hmr_core.scene import Predictor
 from hmr_core.subjects import merge_seen
@@ -58,7 +59,7 @@ class LmtTask:
             seen.append(self._single_view.describe().get("trained_on", {}))
         record = dataclasses.asdict(dataclasses.replace(config, data=self._scenes.record))
         self.provenance = Provenance(record, self._body.fingerprint, merge_seen(*seen, self._scenes.seen))
-        self._network = Network(config.model.network)
+        self._network = Network(config.model.network, Compute(config.train.precision, config.train.remat))
         self._build = ExampleBuilder(config, self._body, self._single_view)
 
     def example(self, seed: int, step: int, slot: int) -> Example:
@@ -217,8 +218,8 @@ def _first_pass(
     network: Network, variables: Variables, features: jax.Array, body: BodyModel, batch: Example, indices: jax.Array
 ) -> jax.Array:
     """Makes the meshes as prediction will, so that their visibility is as wrong as it will be then."""
-    unknown = jnp.zeros((*batch.present.shape, len(indices)), features.dtype)
-    points: Any = Network(network.config, parent=None).apply(
+    unknown = jnp.zeros((*batch.present.shape, len(indices)))
+    points: Any = Network(network.config, network.compute, parent=None).apply(
         variables, features, unknown, batch.projections, batch.present, method="points"
     )
     return first_pass_meshes(points, batch.eyes, body, indices)

@@ -6,6 +6,7 @@ import functools
 import flax.linen as nn
 from jaxtyping import Array, Float
 
+from hmr_core.nn.compute import Compute, widened
 from hmr_core.nn.layers import Conv, ConvNorm
 from hmr_core.nn.pooling import max_pool
 from hmr_core.nn.resnet import Block
@@ -52,15 +53,16 @@ class V2V(nn.Module):
 
     config: V2VConfig
     points: int
+    compute: Compute = Compute()
 
     @nn.compact
     def __call__(
         self, volume: Float[Array, "batch x y z channels"], train: bool = False
     ) -> Float[Array, "batch x y z points"]:
         config, widths = self.config, self.config.widths
-        block, layer = functools.partial(Block, live=train), functools.partial(ConvNorm, live=train)
+        block, layer = (functools.partial(self.compute.block(kind), live=train) for kind in (Block, ConvNorm))
 
-        x = nn.relu(layer(config.front_width, config.front_size, name="front")(volume))
+        x = nn.relu(layer(config.front_width, config.front_size, name="front")(self.compute.cast(volume)))
         for index in range(config.front_blocks):
             x = block(widths[0], name=f"front_block{index}")(x)
 
@@ -77,4 +79,4 @@ class V2V(nn.Module):
             x = block(widths[0], name=f"back_block{index}")(x)
         for index in range(config.back_layers):
             x = nn.relu(layer(widths[0], 1, name=f"back_layer{index}")(x))
-        return Conv(self.points, 1, name="output")(x)
+        return Conv(self.points, 1, name="output")(widened(x))

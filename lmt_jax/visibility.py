@@ -12,6 +12,7 @@ from jaxtyping import Array, Float, Int
 
 from hmr_core.geometry.crops import Box
 from hmr_core.geometry.visibility import vertex_visibility
+from hmr_core.nn.shards import per_shard
 from hmr_core.scene import People, Predictor, Scene, View
 from smpl_jax import BodyModel
 from smpl_jax.fitting import LevenbergMarquardt, fit_vertices
@@ -34,8 +35,11 @@ def first_pass_meshes(
     points: Float[Array, "batch points 3"], eyes: Float[Array, "batch views 3"], body: BodyModel, indices: Array
 ) -> Float[Array, "batch views vertices 3"]:
     """Fits a rough mesh to the points that LMT predicts without visibility, and measures it from each camera."""
-    fit = fit_vertices(body, points, indices=indices, solver=LevenbergMarquardt(max_steps=_FIRST_PASS_STEPS))
-    return fit.vertices[:, None] - eyes[:, :, None]
+    return per_shard(_rough_meshes, points, body, indices)[:, None] - eyes[:, :, None]
+
+
+def _rough_meshes(points: Array, body: BodyModel, indices: Array) -> Array:
+    return fit_vertices(body, points, indices=indices, solver=LevenbergMarquardt(max_steps=_FIRST_PASS_STEPS)).vertices
 
 
 def require_same_mesh(body: BodyModel, single_view: Predictor) -> None:

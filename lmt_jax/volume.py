@@ -53,7 +53,7 @@ def unproject(
 
     # With a border of one pixel, all four taps of a voxel that is seen lie on its map.
     maps = jnp.where(present[..., None, None, None], maps, 0)
-    maps = jnp.pad(maps, ((0, 0), (0, 0), (1, 1), (1, 1), (0, 0)), "edge" if mask_views else "constant")
+    maps = _bordered(maps, repeat=mask_views)
     column, row = jnp.where(seen, column + 1, 0), jnp.where(seen, row + 1, 0)
     left, top = jnp.minimum(column.astype(int), width), jnp.minimum(row.astype(int), height)
     bias = jnp.where(counted, 0, _LEFT_OUT)
@@ -64,8 +64,18 @@ def unproject(
 
 def soft_argmax(logits: Float[Array, "batch *space points"], axes: Axes) -> Float[Array, "batch points axes"]:
     """Returns the mean position of each point under the softmax of its logits over all cells."""
-    coordinates = jnp.stack(jnp.meshgrid(*axes, indexing="ij")).reshape(len(axes), -1)
+    coordinates = jnp.stack(jnp.meshgrid(*axes, indexing="ij"), dtype=logits.dtype).reshape(len(axes), -1)
     return _mean_position(logits.reshape(len(logits), -1, logits.shape[-1]), coordinates).swapaxes(1, 2)
+
+
+def _bordered(maps: Array, repeat: bool) -> Array:
+    """Adds a border that repeats the edge, or is zero."""
+    if not repeat:
+        return jnp.pad(maps, ((0, 0), (0, 0), (1, 1), (1, 1), (0, 0)))
+    for axis in (2, 3):  # `jnp.pad` would slice the batch too, and its gradient then passes maps between devices
+        first, last = (lax.index_in_dim(maps, index, axis) for index in (0, -1))
+        maps = jnp.concatenate([first, maps, last], axis)
+    return maps
 
 
 def _project(projections: Array, axes: Axes) -> tuple[Array, Array, Array]:

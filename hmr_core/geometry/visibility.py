@@ -4,6 +4,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from hmr_core.nn.shards import per_shard
+
 _CLEARANCE = 1e-3  # metres from the vertex at which its ray starts
 _RAYS_AT_ONCE = 128
 
@@ -15,13 +17,17 @@ def vertex_visibility(
 
     The camera may look in any direction, but the whole mesh must lie on one side of it.
     """
-    seen = jax.lax.platform_dependent(
-        vertices.reshape(-1, *vertices.shape[-2:]),
+    seen = per_shard(_visible_in_each, vertices.reshape(-1, *vertices.shape[-2:]), faces, indices)
+    return seen.reshape(*vertices.shape[:-2], -1)
+
+
+def _visible_in_each(meshes: Array, faces: Array, indices: Array) -> Array:
+    return jax.lax.platform_dependent(
+        meshes,
         # One ray at a time keeps a mesh's triangles in the cache, which makes the CPU three times as fast.
         cpu=lambda meshes: jax.lax.map(lambda mesh: _visible(mesh, faces, indices, None), meshes),
         default=jax.vmap(lambda mesh: _visible(mesh, faces, indices, _RAYS_AT_ONCE)),
     )
-    return seen.reshape(*vertices.shape[:-2], -1)
 
 
 def _visible(vertices: Array, faces: Array, indices: Array, rays_at_once: int | None) -> Array:

@@ -1,7 +1,7 @@
 """Convolutions, and the one place that picks their form for each back end.
 
 XLA's own convolutions serve GPUs and TPUs. On the CPU their gradients are slow, and in 3D so are they, so there they
-become matrix products.
+become matrix products. Every form puts out the type of its input, to which the weights are cast.
 """
 
 import functools
@@ -17,6 +17,7 @@ from jaxtyping import Array, Float
 
 from hmr_core.nn import winograd
 from hmr_core.nn.maps import Sizes, join_maps, split_maps
+from hmr_core.nn.shards import per_shard
 from hmr_core.nn.sparse import SparseMatrix, mix, windows
 from hmr_core.nn.tiles import convolve_volume
 
@@ -31,6 +32,10 @@ class Kernel(NamedTuple):
 
     weights: Float[Array, "*taps inputs outputs"]
     transformed: Float[Array, "36 inputs outputs"] | None = None
+
+    def like(self, x: Array) -> "Kernel":
+        """Casts the weights to an input's type. The transform stays as it is: it cannot bear bfloat16."""
+        return self._replace(weights=self.weights.astype(x.dtype))
 
 
 def per_back_end(*arguments: Any, cpu: Callable[..., Array], plain: Callable[..., Array]) -> Array:
@@ -60,7 +65,7 @@ def convolve(x: Float[Array, "batch *_ inputs"], kernel: Kernel, stride: int = 1
     """
     return per_back_end(
         x,
-        kernel,
+        kernel.like(x),
         cpu=_volume_on_cpu if x.ndim == 5 and stride == 1 else functools.partial(_on_cpu, stride=stride),
         plain=lambda x, kernel: _plain(x, kernel.weights, stride),
     )
@@ -76,7 +81,7 @@ def enlarge(x: Float[Array, "batch *_ inputs"], kernel: Kernel) -> Float[Array, 
     def plain(x: Array, weights: Array) -> Array:
         return lax.conv_transpose(x, weights.swapaxes(-1, -2), (2,) * (x.ndim - 2), "SAME", transpose_kernel=True)
 
-    return per_back_end(x, kernel.weights, cpu=_enlarge_on_cpu, plain=plain)
+    return per_back_end(x, kernel.like(x).weights, cpu=_enlarge_on_cpu, plain=plain)
 
 
 @functools.partial(jax.jit, static_argnames="sizes")
@@ -88,7 +93,7 @@ def convolve_maps(
     def plain(cells: Array, kernel: Kernel) -> Array:
         return join_maps([_plain(map_, kernel.weights, 1) for map_ in split_maps(cells, sizes)])
 
-    return per_back_end(cells, kernel, cpu=functools.partial(_maps_on_cpu, sizes=sizes), plain=plain)
+    return per_back_end(cells, kernel.like(cells), cpu=functools.partial(_maps_on_cpu, sizes=sizes), plain=plain)
 
 
 def transform_ahead(weights: np.ndarray) -> Array | None:
@@ -116,7 +121,7 @@ def _plain(x: Array, weights: Array, stride: int) -> Array:
 def _volume_on_cpu(x: Array, kernel: Kernel) -> Array:
     size, *_, inputs, outputs = kernel.weights.shape
     if size > 1:
-        return convolve_volume(x, kernel.weights)
+        return per_shard(convolve_volume, x, kernel.weights)
     return (x.reshape(-1, inputs) @ kernel.weights.reshape(inputs, outputs)).reshape(*x.shape[:-1], outputs)
 
 

@@ -23,4 +23,4 @@ def _draw(key: Array, shape: tuple[int, ...], limit: float) -> Array:
         bits += word
         for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):
             bits = (bits ^ (bits >> shift)) * jnp.uint32(factor)
-    return ((bits.astype(jnp.float32) / 2.0**31 - 1) * limit).reshape(shape)
+    return ((bits.astype(float) / 2.0**31 - 1) * limit).reshape(shape)

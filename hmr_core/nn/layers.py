@@ -14,7 +14,7 @@ from jaxtyping import Array, Float
 from hmr_core.nn.convolution import Kernel, convolve, convolve_maps, enlarge, transform_ahead
 from hmr_core.nn.initialisers import uniform
 from hmr_core.nn.maps import Sizes
-from hmr_core.nn.norms import batch_statistics, gain_and_offset, group_norm
+from hmr_core.nn.norms import batch_statistics, gain_and_offset, group_norm, scaled
 
 _MOMENTUM = 0.9
 
@@ -33,7 +33,8 @@ class Conv(nn.Module):
         taps = (self.size,) * max(x.ndim - 2, 2)  # Joined maps have one axis for their two.
         deviation = self.initial_deviation or (math.prod(taps) * x.shape[-1]) ** -0.5
         kernel = _kernel(self, (*taps, x.shape[-1], self.features), deviation)
-        return form(x, kernel) + self.param("bias", nn.initializers.constant(self.initial_bias), (self.features,))
+        bias = self.param("bias", nn.initializers.constant(self.initial_bias), (self.features,))
+        return scaled(form(x, kernel), None, bias)
 
 
 class ConvNorm(nn.Module):
@@ -56,21 +57,20 @@ class ConvNorm(nn.Module):
         kernel = _kernel(self, (*(self.size,) * (x.ndim - 2), x.shape[-1], self.features))
         bias = self.param("bias", nn.initializers.zeros, shape)
         if self.has_variable("prepared", "folded"):
-            return form(x, kernel) + bias
+            return scaled(form(x, kernel), None, bias)
 
         scale = self.param("scale", nn.initializers.constant(self.initial_scale), shape)
         stored_mean = self.variable("batch_stats", "mean", jnp.zeros, shape)
         stored_var = self.variable("batch_stats", "var", jnp.ones, shape)
         if not self.live or self.is_initializing():
             weights, bias = _fold(kernel.weights, scale, bias, stored_mean.value, stored_var.value)
-            return form(x, Kernel(weights)) + bias
+            return scaled(form(x, Kernel(weights)), None, bias)
 
         y = form(x, kernel)
         mean, var = batch_statistics(y)
         stored_mean.value += (1 - _MOMENTUM) * (mean - stored_mean.value)
         stored_var.value += (1 - _MOMENTUM) * (var - stored_var.value)
-        gain, offset = gain_and_offset(mean, var, scale, bias)
-        return y * gain + offset
+        return scaled(y, *gain_and_offset(mean, var, scale, bias))
 
 
 class ConvGroupNorm(nn.Module):

@@ -1,10 +1,14 @@
-"""BatchNorm and GroupNorm, arranged so that whole maps are only summed and scaled channel by channel."""
+"""BatchNorm and GroupNorm, arranged so that whole maps are only summed and scaled channel by channel.
+
+Statistics, gains and offsets are float32 or wider, whatever the maps are.
+"""
 
 from typing import Any
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from hmr_core.nn.compute import widened
 from hmr_core.nn.maps import Sizes, join_maps, split_maps
 
 _EPSILON = 1e-5
@@ -16,9 +20,14 @@ def gain_and_offset(mean: Any, var: Any, scale: Any, bias: Any) -> tuple[Any, An
     return gain, bias - mean * gain
 
 
+def scaled(x: Array, gain: Array | None, offset: Array) -> Array:
+    """Returns `x * gain + offset`, rounded once to the type of `x`."""
+    return ((x if gain is None else x * gain) + offset).astype(x.dtype)
+
+
 def batch_statistics(x: Float[Array, "batch *space channels"]) -> tuple[Array, Array]:
     """Returns each channel's mean and biased variance."""
-    axes = range(x.ndim - 1)
+    x, axes = widened(x), range(x.ndim - 1)
     mean = x.mean(axes)
     return mean, _variance(mean, jnp.square(x).mean(axes))
 
@@ -35,9 +44,8 @@ def group_norm(
 
     normalised = []
     for x in split_maps(cells, sizes):
-        mean = group_mean(x)
-        gain, offset = gain_and_offset(mean, _variance(mean, group_mean(jnp.square(x))), scale, bias)
-        normalised.append(x * gain + offset)
+        mean, mean_square = group_mean(widened(x)), group_mean(jnp.square(widened(x)))
+        normalised.append(scaled(x, *gain_and_offset(mean, _variance(mean, mean_square), scale, bias)))
     return join_maps(normalised)
 
 

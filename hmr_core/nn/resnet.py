@@ -8,6 +8,7 @@ import flax.linen as nn
 import jax
 from jaxtyping import Array, Float
 
+from hmr_core.nn.compute import Compute
 from hmr_core.nn.convolution import computed_once
 from hmr_core.nn.layers import ConvNorm
 from hmr_core.nn.pooling import overlapping_max_pool
@@ -64,6 +65,7 @@ class ResNet(nn.Module):
     """A backbone. Its inputs are `(rgb - ResNet.mean) / ResNet.std`, with RGB from 0 to 255."""
 
     config: ResNetConfig
+    compute: Compute = Compute()
     mean: ClassVar[tuple[float, float, float]] = (123.675, 116.28, 103.53)
     std: ClassVar[tuple[float, float, float]] = (58.395, 57.12, 57.375)
 
@@ -71,11 +73,12 @@ class ResNet(nn.Module):
     def __call__(
         self, inputs: Float[Array, "batch height width 3"], train: bool = False
     ) -> dict[int, Float[Array, "batch _ _ _"]]:
-        """Returns each stage's output, keyed by its stride."""
-        config = self.config
+        """Returns each stage's output in the activations' precision, keyed by its stride."""
+        config, block = self.config, self.compute.block(Block)
         live = train and config.norm == "batch"
         size, stride = (4, 4) if config.stem == "patch" else (7, 2)
-        x = ConvNorm(config.widths[0], size, stride, live and not config.frozen_stages, name="stem")(inputs)
+        x = self.compute.cast(inputs)
+        x = ConvNorm(config.widths[0], size, stride, live and not config.frozen_stages, name="stem")(x)
         if config.stem == "standard":
             x = overlapping_max_pool(x)
         x = nn.relu(x)  # Commutes with the pool, after which there is a quarter as much to do.
@@ -86,7 +89,7 @@ class ResNet(nn.Module):
             for index in range(count):
                 stride = 2 if stage > 0 and index == 0 else 1
                 name = _block_name(stage, index)
-                x = Block(config.widths[stage], stride, config.bottleneck, live and not frozen, name=name)(x)
+                x = block(config.widths[stage], stride, config.bottleneck, live and not frozen, name=name)(x)
                 if 0 < index < count - 1:
                     x = computed_once(x)
             if frozen:

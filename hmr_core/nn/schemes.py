@@ -1,4 +1,7 @@
-"""Ways to convolve a tile with few products: transform its window and the kernel, multiply, and transform back."""
+"""Ways to convolve a tile with few products: transform its window and the kernel, multiply, and transform back.
+
+The transforms magnify rounding, so their results are float32 or wider.
+"""
 
 import functools
 from typing import NamedTuple
@@ -6,6 +9,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
+
+from hmr_core.nn.compute import widened
 
 Transform = tuple[Float[np.ndarray, "points parts inputs"], ...]
 """A matrix for each axis in turn. The parts of one (real and imaginary) lead the inputs of the next."""
@@ -31,7 +36,7 @@ def toom_cook(tile: int, axes: int) -> Scheme:
         return np.vstack([np.vander(_POINTS[tile], count, increasing=True), np.eye(count)[-1]])
 
     matrices = np.linalg.inv(powers(tile + 2)).T, powers(3), powers(tile)
-    return Scheme(tile, *((matrix[:, None].astype(np.float32),) * axes for matrix in matrices))
+    return Scheme(tile, *((matrix[:, None],) * axes for matrix in matrices))
 
 
 @functools.cache
@@ -47,7 +52,7 @@ def fourier(tile: int, size: int, axes: int) -> Scheme:
         first = waves[half] * np.reshape(factor, (-1, 1))
         matrices = [np.stack([w.real, w.imag], 1) for w in (first, *[np.hstack([waves, 1j * waves])] * (axes - 1))]
         matrices[-1] = (np.array(parts) @ matrices[-1]).reshape(3 * period, 1, -1)
-        return tuple(matrix.astype(np.float32) for matrix in matrices)
+        return tuple(matrices)
 
     # Gauss's three real products for a complex one, of a window's spectrum and the conjugate of the kernel's.
     windows = transform(period, [[1, 1], [1, 0], [0, 1]])
@@ -57,7 +62,7 @@ def fourier(tile: int, size: int, axes: int) -> Scheme:
 
 def expand(x: Float[Array, "cells rows columns"], transform: Transform) -> Float[Array, "points rows columns"]:
     """Applies a transform to cells that are listed in row-major order."""
-    y, done = x, 1
+    y, done = widened(x), 1
     for matrix in transform:
         y = _multiply(matrix.reshape(-1, matrix.shape[-1]), y, done)
         done *= len(matrix)
@@ -75,4 +80,4 @@ def contract(x: Float[Array, "points rows columns"], transform: Transform) -> Fl
 
 def _multiply(matrix: np.ndarray, x: Array, blocks: int) -> Array:
     # A batch of products leaves the axes where they lie, whereas `einsum` would transpose them.
-    return jnp.broadcast_to(matrix, (blocks, *matrix.shape)) @ x.reshape(blocks, matrix.shape[1], -1)
+    return jnp.broadcast_to(matrix.astype(x.dtype), (blocks, *matrix.shape)) @ x.reshape(blocks, matrix.shape[1], -1)

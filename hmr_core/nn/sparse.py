@@ -12,12 +12,14 @@ import scipy.sparse
 from jax import lax
 from jaxtyping import Array
 
+from hmr_core.nn.compute import widened
+
 
 class SparseMatrix:
     """A constant matrix with few entries in each row and column. Cache instances: JAX reuses traces by identity."""
 
     def __init__(self, matrix: np.ndarray | scipy.sparse.sparray) -> None:
-        self._matrix = scipy.sparse.csr_array(matrix, dtype=np.float32)
+        self._matrix = scipy.sparse.csr_array(matrix, dtype=float)
         self._matrix.eliminate_zeros()
 
     @functools.cached_property
@@ -32,7 +34,7 @@ class SparseMatrix:
         rows = np.repeat(np.arange(len(counts)), counts)
         slots = np.arange(matrix.nnz) - matrix.indptr[rows], rows
         shape = max(counts.max(), 1), len(counts)
-        columns, values = np.zeros(shape, np.int32), np.zeros(shape, np.float32)
+        columns, values = np.zeros(shape, np.int32), np.zeros(shape)
         columns[slots], values[slots] = matrix.indices, matrix.data
         return columns, values
 
@@ -40,7 +42,7 @@ class SparseMatrix:
 @functools.partial(jax.custom_vjp, nondiff_argnums=(1, 2))
 @functools.partial(jax.jit, static_argnums=(1, 2))
 def mix(x: Array, matrix: SparseMatrix, axis: int = 1) -> Array:
-    """Multiplies one axis of `x`, other than the last, by the matrix."""
+    """Multiplies one axis of `x`, other than the last, by the matrix. The sums are taken in float32 or wider."""
     # Leading axes are batch axes of the gather. As part of its slices they would be walked innermost, out of cache.
     leading, trailing = tuple(range(axis)), tuple(range(axis + 1, x.ndim))
     dimensions = lax.GatherDimensionNumbers(trailing, (axis,), (axis,), leading, leading)
@@ -48,9 +50,9 @@ def mix(x: Array, matrix: SparseMatrix, axis: int = 1) -> Array:
     terms = []
     for columns, values in zip(*matrix.terms(), strict=True):
         indices = lax.broadcast(columns[:, None], x.shape[:axis])
-        picked = lax.gather(x, indices, dimensions, sizes, mode="promise_in_bounds")
-        terms.append(picked * np.expand_dims(values, leading + trailing))
-    return functools.reduce(lax.add, terms)
+        picked = widened(lax.gather(x, indices, dimensions, sizes, mode="promise_in_bounds"))
+        terms.append(picked * np.expand_dims(values, leading + trailing).astype(picked.dtype))
+    return functools.reduce(lax.add, terms).astype(x.dtype)
 
 
 mix.defvjp(

@@ -25,7 +25,7 @@ def convolve_volume(
     scheme, kernel, cells = tiling.scheme, _transformed(weights, tiling.scheme), tiling.padded(x)
 
     def convolve_chunk(corners: Array) -> Array:
-        return contract(expand(tiling.windows(cells, corners), scheme.windows) @ kernel, scheme.tiles)
+        return contract(expand(tiling.windows(cells, corners), scheme.windows) @ kernel, scheme.tiles).astype(x.dtype)
 
     return tiling.joined(lax.map(convolve_chunk, tiling.corners))
 
@@ -40,10 +40,12 @@ def _gradients(saved: tuple[Array, Array], gradient: Array) -> tuple[Array, Arra
     def pull_back(total: Array, corners: Array) -> tuple[Array, Array]:
         windows = expand(tiling.windows(gradient_cells, corners), scheme.windows)
         tiles = expand(tiling.tiles(cells, corners), scheme.tiles)
-        return total + jnp.einsum("pto,pti->poi", windows, tiles), contract(windows @ kernel, scheme.tiles)
+        chunk = contract(windows @ kernel, scheme.tiles).astype(x.dtype)
+        return total + jnp.einsum("pto,pti->poi", windows, tiles), chunk
 
     total, chunks = lax.scan(pull_back, jnp.zeros_like(kernel), tiling.corners)
-    return tiling.joined(chunks), _mirrored(contract(total, scheme.kernels).reshape(weights.swapaxes(-1, -2).shape))
+    mirrored = contract(total, scheme.kernels).reshape(weights.swapaxes(-1, -2).shape)
+    return tiling.joined(chunks), _mirrored(mirrored).astype(weights.dtype)
 
 
 convolve_volume.defvjp(lambda x, weights: (convolve_volume(x, weights), (x, weights)), _gradients)
