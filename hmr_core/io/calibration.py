@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from hmr_core.geometry.affine import Size
 from hmr_core.geometry.camera import Camera
@@ -151,6 +150,8 @@ class _Keys:
 
 
 def _camera(keys: _Keys, shared: _Keys, footage_size: Size | None) -> Camera:
+    from scipy.spatial.transform import Rotation  # slow to import
+
     intrinsics = keys.numbers(_INTRINSICS, 9).reshape(3, 3)
     if not np.allclose(intrinsics[2], (0, 0, 1)) or not intrinsics.diagonal().all():
         raise InputError(

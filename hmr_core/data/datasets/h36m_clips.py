@@ -5,7 +5,6 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from hmr_core.data.datasets.capture_rows import MILLIMETRE, require_shape
 from hmr_core.geometry.camera import Camera
@@ -69,6 +68,8 @@ class Metadata:
         return cls(names, extrinsics.reshape(len(CAMERAS), -1, 6), intrinsics.reshape(len(CAMERAS), 9))
 
     def camera(self, subject: str, name: str) -> Camera:
+        from scipy.spatial.transform import Rotation  # slow to import
+
         angles, position = self.extrinsics[CAMERAS.index(name), int(subject[1:]) - 1].reshape(2, 3)
         fx, fy, cx, cy, k1, k2, k3, p1, p2 = self.intrinsics[CAMERAS.index(name)]
         rotation = Rotation.from_euler("XYZ", angles).as_matrix()

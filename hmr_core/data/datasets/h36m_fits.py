@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from hmr_core.data.datasets.body_labels import with_bodies
 from hmr_core.data.datasets.capture_rows import require_shape
@@ -17,7 +16,6 @@ from smpl_jax.errors import InputError
 from smpl_jax.skeletons import H36M
 
 _MOSH_STRIDE, _MOSH_CAMERA = 5, 3
-_UPRIGHT = Rotation.from_rotvec([np.pi, 0, 0])
 # How far a clip's median fit may be from its joints. SMPL's translation lies about 0.25 m from its pelvis.
 _MAX_DEGREES, _MAX_METRES = 60.0, 0.6
 
@@ -35,6 +33,9 @@ def substitute_file(folder: Path, subject: str) -> Path:
 
 def mosh(folder: Path, subject: str, metadata: Metadata) -> Labeller:
     """MoSh's files hold every fifth frame in one camera's axes, half a turn about x, and do not place the body."""
+    from scipy.spatial.transform import Rotation  # slow to import
+
+    upright = Rotation.from_rotvec([np.pi, 0, 0])
     world_from_camera = Rotation.from_matrix(metadata.camera(subject, CAMERAS[_MOSH_CAMERA]).rotation.T)
 
     def label(clip: str, table: Table) -> Table:
@@ -45,7 +46,7 @@ def mosh(folder: Path, subject: str, metadata: Metadata) -> Labeller:
         number, between = np.divmod(table.scenes.frame, _MOSH_STRIDE)
         people = np.flatnonzero((between == 0) & (number < len(poses)))
         poses = poses[number[people]]
-        poses[:, :3] = (world_from_camera * Rotation.from_rotvec(poses[:, :3]) * _UPRIGHT).as_rotvec()
+        poses[:, :3] = (world_from_camera * Rotation.from_rotvec(poses[:, :3]) * upright).as_rotvec()
         return _checked(with_bodies(table, people, poses, betas, np.nan), people, path, clip)
 
     return label
@@ -80,6 +81,8 @@ def _packed(record: dict[str, Any]) -> Any:
 
 def _checked(table: Table, people: np.ndarray, path: Path, clip: str) -> Table:
     """Refuses fits whose root is not where the joints are, as those of another trial or frame of reference are not."""
+    from scipy.spatial.transform import Rotation
+
     if not len(people):
         return table
     joints = dict(zip(H36M.joints, table.people.keypoints3d[people].swapaxes(0, 1), strict=True))
