@@ -72,6 +72,15 @@ def test_any_subset_of_labels_will_do_and_windows_files_read_the_same(tmp_path):
     assert (empty.key.subject, empty.people, empty.views[0].camera) == ("7", (), None)
 
 
+def test_null_stands_for_a_missing_coordinate_or_subject(tmp_path):
+    write_image(tmp_path / "a.png", np.zeros((40, 60, 3), np.uint8))
+    person = {"views": [{"keypoints": [[9, 9], [None, None], [18, 24]]}]}
+    save_lines(tmp_path / "train.jsonl", [{"subject": None, "views": [{"image": "a.png"}], "people": [person]}])
+    (tmp_path / "dataset.json").write_text('{"joints": ["nose", "neck", "pelvis"]}')
+    (scene,) = read(tmp_path)
+    assert scene.key.subject == "" and scene.people[0].sightings[0].keypoints.labelled.tolist() == [True, False, True]
+
+
 def first_person(change):
     return lambda header, scene: change(scene["people"][0])
 

@@ -32,7 +32,7 @@ from hmr_core.io.images import read_size
 from hmr_core.io.text import listing, parse_file
 from hmr_core.io.versions import check_version
 from hmr_core.settings import explain, from_dict
-from smpl_jax.errors import InputError
+from smpl_jax.errors import InputError, MissingFileError
 
 _HEADER, _CALIBRATIONS = "dataset.json", "calibrations"
 _LONGEST_LINE = 16 * 1024**2
@@ -90,7 +90,8 @@ def _scene_table(line: str, reader: "_SceneReader", where: str) -> Table:
         whole = error.errors()[0]["type"] in ("json_invalid", "dataclass_type") and not error.errors()[0]["loc"]
         raise InputError(f"{where}: {explain(error)}{' Write one scene on each line.' * whole}") from None
     except InputError as error:
-        raise type(error)(f"{where}: {error}") from None
+        kind = MissingFileError if isinstance(error, MissingFileError) else InputError
+        raise kind(f"{where}: {error}") from None
 
 
 class _SceneReader:
@@ -104,7 +105,7 @@ class _SceneReader:
 
     def table(self, scene: OwnScene) -> Table:
         names = [view.image.replace("\\", "/") for view in scene.views]
-        key = scene.subject, names[0] if scene.sequence is None else scene.sequence, scene.frame
+        key = scene.subject or "", names[0] if scene.sequence is None else scene.sequence, scene.frame
         if key in self._keys:
             raise InputError(f"an earlier scene has the same subject, sequence and frame: {key}. Each needs its own.")
         self._keys.add(key)
@@ -157,7 +158,7 @@ class _SceneReader:
             raise InputError(
                 f"{field} has {len(points)} points, but joints names {len(self._kept)}. Use null for gaps."
             )
-        values = np.array([point or (np.nan,) * axes for point in points])[self._kept]
+        values = np.array([point or (np.nan,) * axes for point in points], float)[self._kept]
         return np.where(np.isfinite(values).all(1, keepdims=True), values, np.nan)
 
     def _people(self, people: tuple[OwnPerson, ...]) -> PersonRows:

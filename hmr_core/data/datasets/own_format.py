@@ -40,6 +40,7 @@ def _numbers(count: int, meaning: str) -> pydantic.BeforeValidator:
 _Word = pydantic.BeforeValidator(_word)
 _Name = Annotated[str, pydantic.Field(max_length=1000, coerce_numbers_to_str=True), pydantic.AfterValidator(tidy)]
 _Number = pydantic.FiniteFloat
+_Coordinate = float | None  # pandas and JavaScript write NaN as null
 _Box = Annotated[tuple[_Number, _Number, _Number, _Number], pydantic.AfterValidator(_box)]
 _Joints = Annotated[str, _Word] | list[Annotated[str, _Word] | None]
 
@@ -101,13 +102,13 @@ class OwnView:
 @dataclasses.dataclass(frozen=True)
 class OwnSighting:
     box: _Box | None = None
-    keypoints: list[tuple[float, float] | None] | None = None
+    keypoints: list[tuple[_Coordinate, _Coordinate] | None] | None = None
 
 
 @dataclasses.dataclass(frozen=True)
 class OwnPerson:
     views: list[OwnSighting | None] | None = None
-    keypoints3d: list[tuple[float, float, float] | None] | None = None
+    keypoints3d: list[tuple[_Coordinate, _Coordinate, _Coordinate] | None] | None = None
     absolute: bool = True
     pose: Annotated[list[_Number], _numbers(72, "an axis-angle for each of SMPL's 24 joints")] | None = None
     betas: Annotated[list[_Number], _numbers(10, "the leading shape coefficients")] | None = None
@@ -125,7 +126,7 @@ class OwnScene:
 
     views: Annotated[list[OwnView], pydantic.Field(min_length=1)]
     people: tuple[OwnPerson, ...] = ()
-    subject: _Name = ""
+    subject: _Name | None = None
     sequence: _Name | None = None
     frame: Annotated[int, pydantic.Field(ge=0, lt=2**63)] = 0
     calibration: _Name = ""
