@@ -20,6 +20,13 @@ def letterbox(size: Size, canvas: Size) -> Affine:
     return Affine.resize(size, (width, height)).then(Affine.shift(left, top))
 
 
+def crop_of(box: Float[np.ndarray, " 4"], margin: float, canvas: Size) -> Affine:
+    """Centres a box on the canvas, which then spans `margin` times its longer side."""
+    factor = min(canvas) / (margin * max(*(box[2:] - box[:2]), 1.0))
+    x, y = np.subtract(canvas, 1) / 2 - factor * (box[:2] + box[2:]) / 2
+    return Affine(np.array([[factor, 0, x], [0, factor, y], [0, 0, 1]]))
+
+
 def canvas_intrinsics(model: ModelConfig) -> Float[np.ndarray, "3 3"]:
     """Returns the paper's one camera, in canvas pixels."""
     return np.array([[model.focal, 0, model.canvas[0] / 2], [0, model.focal, model.canvas[1] / 2], [0, 0, 1]])

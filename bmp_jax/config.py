@@ -1,4 +1,4 @@
-"""Every setting of Body Meshes as Points. The defaults are the paper's, apart from the body and the data."""
+"""Every setting of Body Meshes as Points. The defaults are the paper's network; configs/bmp.py has its recipe."""
 
 import dataclasses
 from typing import Literal
@@ -6,6 +6,7 @@ from typing import Literal
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
 from bmp_jax.network import NetworkConfig
+from bmp_jax.occlusion import OcclusionConfig
 from hmr_core.bodies import BodyConfig
 from hmr_core.data.augment import AugmentConfig
 from hmr_core.data.sources import DataConfig
@@ -22,9 +23,9 @@ class ModelConfig:
         canvas: The width and height that every image is fitted into.
         scales: Each level's typical person size, the root of the box's area in canvas pixels. A level takes people
             from half to twice its scale; the first also takes all smaller ones, and the last all larger ones.
-        camera: "absolute" is the paper's: a scale and a translation in metres, for one fixed focal length. "cell"
-            predicts the pelvis's offset from its cell, its log size and its orientation relative to the line of sight,
-            and uses true intrinsics wherever they are known.
+        camera: "absolute" is the paper's: a scale and a translation in metres, as if at the assumed focal length.
+            "cell" predicts the pelvis's offset from its cell, its log size and its orientation relative to the line
+            of sight. Both use true intrinsics wherever they are known.
         focal: The focal length assumed without a camera, in canvas pixels.
     """
 
@@ -45,7 +46,11 @@ class ModelConfig:
 
 @dataclasses.dataclass(frozen=True)
 class LossWeights:
-    """The factor on each term. A term with a factor of zero is not computed."""
+    """The factor on each term. A term with a factor of zero is not computed.
+
+    Attributes:
+        adversarial: Also the factor on the discriminator's own loss.
+    """
 
     person: NonNegativeFloat = 1.0
     pose: NonNegativeFloat = 1.0
@@ -55,6 +60,8 @@ class LossWeights:
     shape: NonNegativeFloat = 0.01
     confidence: NonNegativeFloat = 1.0
     depth: NonNegativeFloat = 1.0
+    ordinal: NonNegativeFloat = 0.0
+    adversarial: NonNegativeFloat = 0.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,12 +73,14 @@ class LossConfig:
         pixel_unit: What 2D errors are divided by: the image's sides, or the person's size.
         max_cells: Positive cells per image whose meshes are trained, shared evenly among its people. The rest still
             count as people, never as background.
+        same_depth: The paper's T: the ordinal term takes people within this many metres to be equally far.
     """
 
     weights: LossWeights = LossWeights()
     distance: Literal["squared", "absolute"] = "squared"
     pixel_unit: Literal["image", "person"] = "image"
     max_cells: PositiveInt = 64
+    same_depth: NonNegativeFloat = 0.3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -81,6 +90,7 @@ class DecodeConfig:
     Attributes:
         min_score: On the product of probability and confidence.
         max_similarity: Of two people with a higher OKS than this, the lower-scoring is a duplicate.
+        flip: Whether the maps are averaged with the mirror image's, which takes twice as long.
     """
 
     min_probability: Share = 0.1
@@ -89,6 +99,7 @@ class DecodeConfig:
     max_similarity: Share = 0.3
     max_candidates: PositiveInt = 500
     max_people: PositiveInt = 100
+    flip: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -97,6 +108,10 @@ class BmpConfig:
 
     Attributes:
         imagenet: The backbone's first weights: a Hugging Face name or a file. Empty starts from random ones.
+        start_from: A run, weights file or authors' checkpoint. It gives every layer of the same name and shape.
+        crop: If set, each example is one person's crop, spanning this many times their box, as in the first stage.
+        pseudo_depth: The file that `hmr label --depths` made, for the ordinal term where there is no true depth.
+        real_bodies: For the discriminator: MoSh's .npz or folder, or a folder of AMASS. Empty means our pose prior.
         backbone_rate: If set, the backbone has its own Adam at this learning rate, on the optimiser's schedule.
         benchmark_level: The level of the synthetic benchmark that `evaluate.py` defaults to for these weights.
     """
@@ -105,11 +120,20 @@ class BmpConfig:
     model: ModelConfig = dataclasses.field(default_factory=ModelConfig)
     body: BodyConfig = dataclasses.field(default_factory=BodyConfig)
     imagenet: str = "timm/resnet50.tv_in1k"
+    start_from: str = ""
     data: DataConfig = dataclasses.field(default_factory=DataConfig)
+    crop: NonNegativeFloat = 0.0
+    pseudo_depth: str = ""
+    real_bodies: str = ""
     augment: AugmentConfig = dataclasses.field(default_factory=AugmentConfig)
+    occlusion: OcclusionConfig = dataclasses.field(default_factory=OcclusionConfig)
     loss: LossConfig = LossConfig()
     optimiser: OptimiserConfig = dataclasses.field(default_factory=OptimiserConfig)
     backbone_rate: NonNegativeFloat = 0.0
     train: TrainConfig = dataclasses.field(default_factory=TrainConfig)
     decode: DecodeConfig = DecodeConfig()
-    benchmark_level: Literal["easy", "full"] = "full"
+    benchmark_level: str = "full"
+
+    def __post_init__(self) -> None:
+        if 0 < self.crop < 1:
+            raise ValueError(f"crop is the crop's side over the box's, such as 1.2, or else 0; not {self.crop}")

@@ -2,22 +2,24 @@
 
 import dataclasses
 import functools
+from pathlib import Path
 
 import jax
 import numpy as np
 from flax import traverse_util
 
 from bmp_jax import network
-from bmp_jax.loading import load
+from bmp_jax.checkpoints import read_weights
 from hmr_core.export.networks import export_batched, without_transforms
 from hmr_core.weights import Weights
 
 
 def export_networks(weights: str) -> dict[str, jax.export.Exported]:
     """Returns `Bmp.maps` for inputs of the canvas's size. It holds no body."""
-    bmp = load(weights)
-    model = bmp.config.model
-    maps = functools.partial(network.infer, model.network, without_transforms(bmp._prepared))
+    config, stored, _ = read_weights(Path(weights))
+    model = config.model
+    prepared = without_transforms(network.prepare(model.network, stored.variables))
+    maps = functools.partial(network.infer, model.network, prepared)
     return {"maps": export_batched(maps, ((*model.canvas[::-1], 3), np.float32))}
 
 

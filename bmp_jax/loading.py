@@ -4,16 +4,20 @@ import dataclasses
 import os
 from pathlib import Path
 
-from bmp_jax.authors import import_checkpoint
-from bmp_jax.config import BmpConfig, ModelConfig
+from bmp_jax.checkpoints import read_weights
 from bmp_jax.predictor import Bmp
 from hmr_core.bodies import BodySource, body_for_weights, require_same_body, require_smpl_skeleton, smpl_for_import
-from hmr_core.settings import from_dict
-from hmr_core.weights import STARTER, Provenance, Weights, is_torch_file, load_weights
+from hmr_core.weights import STARTER
 from smpl_jax import BodyModel, InputError, MissingFileError
 
 
-def load(weights: str | os.PathLike[str] = STARTER, body: BodySource = None, *, threshold: float | None = None) -> Bmp:
+def load(
+    weights: str | os.PathLike[str] = STARTER,
+    body: BodySource = None,
+    *,
+    threshold: float | None = None,
+    flip: bool | None = None,
+) -> Bmp:
     """Loads a trained network.
 
     Args:
@@ -21,20 +25,17 @@ def load(weights: str | os.PathLike[str] = STARTER, body: BodySource = None, *, 
         body: The body that the weights were trained with, or its file. By default, the one that their config names.
             The authors' checkpoints need the user's SMPL file for everything but `maps`.
         threshold: The lowest score to return, from 0 to 1, in place of the config's thresholds.
+        flip: Whether to average with the mirror image's maps, in place of the config's `decode.flip`.
     """
     if weights == STARTER:
         raise MissingFileError(
             "No starter weights ship yet. Name a run folder or weights file (predict.py: --weights W), or make one "
             "with: python train.py --config configs/bmp.py:demo --workdir runs/demo"
         )
-    path, regressor = Path(weights), None
-    if is_torch_file(path):
-        network, variables, regressor = import_checkpoint(path)
-        config = BmpConfig(model=ModelConfig(network))
-        stored = Weights(variables, Provenance(dataclasses.asdict(config), fingerprint=None, seen={}), step=None)
-    else:
-        stored = load_weights(path, "bmp")
-        config = from_dict(BmpConfig, stored.provenance.config, f"config in {path}")
+    path = Path(weights)
+    config, stored, regressor = read_weights(path)
+    if flip is not None:
+        config = dataclasses.replace(config, decode=dataclasses.replace(config.decode, flip=flip))
     if threshold is not None:
         if not 0 <= threshold <= 1:
             raise InputError(f"threshold is a score from 0 to 1; got {threshold}.")

@@ -1,18 +1,21 @@
 """The terms of the loss. Each person contributes to those that their labels allow, and an empty term is zero."""
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from bmp_jax.config import LossConfig, ModelConfig
-from bmp_jax.meshes import CONFIDENCE, DEPTH, place
+from bmp_jax.discriminator import Discriminator
+from bmp_jax.meshes import CONFIDENCE, DEPTH, Placed, place
 from bmp_jax.targets import HIPS, Example
 from hmr_core.geometry.camera import project
 from hmr_core.geometry.similarity import SUPERSET_SIGMAS, oks
 from smpl_jax import BodyModel, PointModel
+from smpl_jax.rotations import matrix_from_rotvec
 
 _FOCAL_ALPHA, _FOCAL_GAMMA = 0.25, 2.0
 
@@ -25,8 +28,9 @@ def loss_terms(
     logits: Float[Array, "batch cells"],
     vectors: Float[Array, "batch slots channels"],
     batch: Example,
+    discriminator: Any = None,
 ) -> dict[str, Array]:
-    """Returns the unweighted terms that have a weight, under `LossWeights`' names.
+    """Returns the unweighted terms that have a weight, under `LossWeights`' names, and the "discriminator"'s own.
 
     Args:
         model: What the vectors mean.
@@ -36,6 +40,7 @@ def loss_terms(
         logits: The person map.
         vectors: The mesh map at `batch.cells`.
         batch: The targets.
+        discriminator: Its parameters, for the adversarial term.
     """
     placed = place(model, skeleton, vectors, batch.cells, batch.intrinsics)
     points = skeleton.pose(placed.rotations, placed.betas).vertices
@@ -64,10 +69,56 @@ def loss_terms(
         ),
         "shape": lambda: _mean(jnp.square(placed.betas - batch.betas), batch.has_body),
         "confidence": confidence,
+        "ordinal": lambda: ordinal_loss(
+            placed.transl[..., 2],
+            jax.nn.sigmoid(vectors[..., CONFIDENCE]),
+            batch.distance,
+            batch.has_distance,
+            batch.person,
+            config.same_depth,
+        ),
     }
     if model.network.predicts_depth:
         terms["depth"] = lambda: _mean(jnp.square(vectors[..., DEPTH] - batch.depth), batch.has_depth)
-    return {name: term() for name, term in terms.items() if getattr(config.weights, name)}
+    values = {name: term() for name, term in terms.items() if getattr(config.weights, name)}
+    return values | (_adversarial(discriminator, placed, batch) if config.weights.adversarial else {})
+
+
+def ordinal_loss(
+    depth: Float[Array, "batch slots"],
+    confidence: Float[Array, "batch slots"],
+    distance: Float[Array, "batch slots"],
+    known: Bool[Array, "batch slots"],
+    person: Int[Array, "batch slots"],
+    same_depth: float,
+) -> Array:
+    """The paper's L_rank, over each image's pairs of people and then over the images that have a pair.
+
+    Args:
+        depth: Predicted, from the camera channels.
+        confidence: Weighs a pair. It gets no gradient, since doubting everyone would be the cheapest way out.
+        distance: What the order is taken from, where `known`.
+        person: Cells of any level pair up, but not with their own person's. Every pair of people counts alike.
+        same_depth: The paper's T.
+    """
+    gap, true_gap = (values[:, :, None] - values[:, None] for values in (depth, distance))
+    each = jnp.where(jnp.abs(true_gap) > same_depth, jax.nn.softplus(-jnp.sign(true_gap) * gap), jnp.square(gap))
+    same = person[:, :, None] == person[:, None]
+    share = known.astype(depth.dtype) / (same & known[:, None]).sum(-1).clip(min=1)
+    pairs = share[:, :, None] * share[:, None] * ~same
+    sure, count = jax.lax.stop_gradient(confidence), pairs.sum((1, 2))
+    return _mean((pairs * sure[:, :, None] * sure[:, None] * each).sum((1, 2)) / count.clip(min=1), count > 0)
+
+
+def _adversarial(params: Any, placed: Placed, batch: Example) -> dict[str, Array]:
+    """Least squares, summed over the discriminator's outputs, with a real body for each predicted one."""
+    assert batch.real_pose is not None
+    fake: Any = Discriminator().apply({"params": params}, placed.rotations[..., 1:, :, :], placed.betas)
+    real: Any = Discriminator().apply({"params": params}, matrix_from_rotvec(batch.real_pose), batch.real_betas)
+    return {
+        "adversarial": _mean(jnp.square(fake - 1).sum(-1), batch.filled),
+        "discriminator": _mean((jnp.square(real - 1) + jnp.square(fake)).sum(-1), batch.filled),
+    }
 
 
 def _focal(logits: Float[Array, "batch cells"], batch: Example) -> Array:

@@ -52,9 +52,7 @@ def place(
     betas, size, offset = vectors[..., SHAPE], vectors[..., CAMERA][..., :1], vectors[..., CAMERA][..., 1:]
     root, rest_pelvis = rotations[..., 0, :, :], body.rest_joints(betas)[..., 0, :]
     if model.camera == "absolute":
-        # The paper's z = 2f / (s * long side). Its s is unconstrained, so it is kept from crossing zero.
-        depth = 2 * model.focal / (max(model.canvas) * _at_least(size, 0.01))
-        pelvis = rest_pelvis + jnp.concatenate([offset, depth], -1)
+        pelvis = rest_pelvis + jnp.concatenate([offset, paper_depth(model, size)], -1)
         pixel = project(pelvis, jnp.asarray(canvas_intrinsics(model), pelvis.dtype))
         pixels_per_metre = model.focal / pelvis[..., 2:].clip(min=NEAR)
         root = _compose(_towards(pelvis).mT, root)
@@ -70,6 +68,11 @@ def place(
     pelvis = jnp.stack([x, y, jnp.ones_like(x)], -1) * k[..., 0, :1] / pixels_per_metre
     rotations = jnp.concatenate([_compose(_towards(pelvis), root)[..., None, :, :], rotations[..., 1:, :, :]], -3)
     return Placed(rotations, betas, pelvis - rest_pelvis)
+
+
+def paper_depth(model: ModelConfig, scale: Array) -> Array:
+    """The paper's z = 2f / (s * long side). Its s is unconstrained, so it is kept from crossing zero."""
+    return 2 * model.focal / (max(model.canvas) * _at_least(scale, 0.01))
 
 
 def _at_least(value: Array, floor: float) -> Array:

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from typing import Any
+from typing import Any, Literal
 
 import flax.linen as nn
 import jax
@@ -21,6 +21,9 @@ from smpl_jax.errors import InputError
 MEAN_CHANNELS = 157
 """Pose (144), shape (10) and camera (3): the leading mesh channels, which are predicted as offsets from a mean."""
 
+DISCRIMINATOR = "discriminator"
+"""The entry of a run's "params" that only training uses."""
+
 Maps = list[Float[Array, "batch _ _ _"]]
 
 
@@ -32,6 +35,8 @@ class NetworkConfig:
         backbone: The ResNet.
         levels: Pyramid levels in rising order; level n has stride 2ⁿ. The last may lie one past the backbone's.
         grids: Cells along each side of each level's grid.
+        single_map: For the paper's baselines, how all levels are joined into one grid: summed, concatenated, or
+            concatenated and convolved.
         pyramid_channels: Width of the pyramid.
         person_channels: Width of the tower that finds people.
         person_depth: Its number of 3×3 layers.
@@ -43,6 +48,7 @@ class NetworkConfig:
     backbone: ResNetConfig = dataclasses.field(default_factory=ResNetConfig)
     levels: tuple[int, ...] = (2, 3, 4, 5, 6)
     grids: tuple[int, ...] = (40, 36, 24, 16, 12)
+    single_map: Literal["", "sum", "concatenate", "convolve"] = ""
     pyramid_channels: int = 256
     person_channels: int = 256
     person_depth: int = 7
@@ -54,8 +60,9 @@ class NetworkConfig:
         available = range(FINEST_LEVEL, FINEST_LEVEL + len(self.backbone.blocks) + 1)
         if not self.levels or list(self.levels) != [level for level in available if level in self.levels]:
             raise InputError(f"levels {self.levels}: choose from {tuple(available)}, in rising order.")
-        if len(self.grids) != len(self.levels) or min(self.grids) < 1:
-            raise InputError(f"grids {self.grids}: give one positive size for each of the levels {self.levels}.")
+        if len(self.grids) != (1 if self.single_map else len(self.levels)) or min(self.grids) < 1:
+            wanted = "the single map" if self.single_map else f"each of the levels {self.levels}"
+            raise InputError(f"grids {self.grids}: give one positive size for {wanted}.")
         if min(self.pyramid_channels, self.person_channels, self.mesh_channels) < 1:
             raise InputError("pyramid_channels, person_channels and mesh_channels must be positive.")
         if min(self.person_depth, self.mesh_depth) < 0:
@@ -82,9 +89,10 @@ class Network(nn.Module):
     config: NetworkConfig
 
     def setup(self) -> None:
-        self.backbone = ResNet(self.config.backbone)
-        self.pyramid = Pyramid(self.config.levels, self.config.grids, self.config.pyramid_channels)
-        self.head = _Head(self.config)
+        config = self.config
+        self.backbone = ResNet(config.backbone)
+        self.pyramid = Pyramid(config.levels, config.grids, config.pyramid_channels, config.single_map)
+        self.head = _Head(config)
         self.mean = self.variable("constants", "mean", jnp.zeros, (MEAN_CHANNELS,))
 
     def __call__(self, inputs: Float[Array, "batch height width 3"], train: bool = False) -> tuple[Maps, Maps]:
@@ -146,7 +154,8 @@ def trainable(config: NetworkConfig, params: Any) -> Any:
 def prepare(config: NetworkConfig, variables: Any) -> Any:
     """Does once, on the host, the work that depends on the weights alone. The result is for `infer`."""
     del config  # Each layer's variables say all that is needed.
-    return prepare_layers(variables)
+    params = {name: part for name, part in variables["params"].items() if name != DISCRIMINATOR}
+    return prepare_layers({**variables, "params": params})
 
 
 def infer(config: NetworkConfig, prepared: Any, inputs: Float[Array, "batch height width 3"]) -> tuple[Maps, Maps]:

@@ -12,10 +12,11 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, UInt8
 
 from bmp_jax import network
-from bmp_jax.canvas import assumed_camera, letterbox
+from bmp_jax.canvas import assumed_camera, crop_of, letterbox
 from bmp_jax.config import BmpConfig, DecodeConfig, ModelConfig
 from bmp_jax.decoding import Detections, decode
-from hmr_core.geometry.affine import Size
+from bmp_jax.flipping import average_with_mirror
+from hmr_core.geometry.affine import Affine, Size
 from hmr_core.geometry.camera import Camera, project
 from hmr_core.io.images import check_image
 from hmr_core.nn.resnet import ResNet
@@ -67,9 +68,20 @@ class Bmp:
 
     def predict(self, scenes: Sequence[Scene]) -> list[People]:
         """Returns the people in each scene's one view."""
-        # Everything is dispatched before anything is read back, so the device works while the host resizes.
-        started = [self._detect(scene) for scene in scenes]
-        return [self._finish(scene, *found) for scene, found in zip(scenes, started, strict=True)]
+        framed = [(view, letterbox(view.size, self.config.model.canvas)) for (view,) in (s.views for s in scenes)]
+        return self._in_frames(framed)
+
+    def in_boxes(self, view: View, boxes: Float[np.ndarray, "people 4"]) -> People:
+        """Returns the person who best fills each of one or more boxes, if any. It is for weights trained on crops."""
+        view, config = view.loaded(), self.config
+        found = self._in_frames([(view, crop_of(box, config.crop, config.model.canvas)) for box in boxes])
+        chosen = []
+        for people, box in zip(found, boxes, strict=True):
+            corners = np.concatenate([people.pixels.min(1), people.pixels.max(1)], -1)
+            best = np.abs(corners - box).sum(-1).argsort()[:1]
+            chosen.append({name: column[best] for name, column in people.columns().items()})
+        columns = {name: np.concatenate([person[name] for person in chosen]) for name in chosen[0]}
+        return People(**columns | {"track": np.arange(len(columns["score"]))})
 
     def assumed_camera(self, size: Size) -> Camera:
         return assumed_camera(self.config.model, size)
@@ -84,17 +96,23 @@ class Bmp:
             "decoding": dataclasses.asdict(self.config.decode),
         }
 
-    def _detect(self, scene: Scene) -> tuple[Detections, Camera]:
-        (view,), model = scene.views, self.config.model
+    def _in_frames(self, framed: Sequence[tuple[View, Affine]]) -> list[People]:
+        """Returns the people of each view, as it lies on the canvas."""
+        # Everything is dispatched before anything is read back, so the device works while the host resizes.
+        started = [self._detect(*frame) for frame in framed]
+        return [self._finish(*frame, *found) for frame, found in zip(framed, started, strict=True)]
+
+    def _detect(self, view: View, affine: Affine) -> tuple[Detections, Camera]:
+        model = self.config.model
         if view.camera:
             view.camera.require_fit(view.size, view.source or "the image")
-        camera, affine = view.camera or self.assumed_camera(view.size), letterbox(view.size, model.canvas)
-        intrinsics = camera.warped(affine, model.canvas).intrinsics.astype(np.float32)
+        camera = view.camera or self.assumed_camera(view.size)
+        intrinsics = (affine.matrix @ camera.intrinsics).astype(np.float32)
         canvas = affine.warp(view.load(), model.canvas)
         return _detect(model, self.config.decode, self._prepared, self._skeleton, canvas, intrinsics), camera
 
-    def _finish(self, scene: Scene, detections: Detections, camera: Camera) -> People:
-        found, (view,), model = jax.device_get(detections), scene.views, self.config.model
+    def _finish(self, view: View, affine: Affine, detections: Detections, camera: Camera) -> People:
+        found, model = jax.device_get(detections), self.config.model
         count = int(found.count)
         if found.overflow:
             warnings.warn(
@@ -110,7 +128,7 @@ class Bmp:
         ]
         pose, vertices, keypoints = (np.concatenate(field)[:count] for field in zip(*chunks, strict=True))
         # The depth channel was trained for the assumed focal length.
-        focal_ratio = camera.intrinsics[0, 0] * letterbox(view.size, model.canvas).matrix[0, 0] / model.focal
+        focal_ratio = camera.intrinsics[0, 0] * affine.matrix[0, 0] / model.focal
         return People(
             source=np.full(count, view.source),
             frame=np.zeros(count, np.int64),
@@ -140,7 +158,10 @@ _maps = jax.jit(network.infer, static_argnums=0)
 def _detect(
     model: ModelConfig, config: DecodeConfig, prepared: Any, skeleton: PointModel, canvas: Array, intrinsics: Array
 ) -> Detections:
-    person, mesh = jax.tree.map(lambda level: level[0], network.infer(model.network, prepared, normalise(canvas[None])))
+    canvases = jnp.stack([canvas, canvas[:, ::-1]]) if config.flip else canvas[None]
+    maps = zip(*network.infer(model.network, prepared, normalise(canvases)), strict=True)
+    levels = [average_with_mirror(model, skeleton, *both) if config.flip else (both[0][0], both[1][0]) for both in maps]
+    person, mesh = map(list, zip(*levels, strict=True))
     return decode(model, config, skeleton, person, mesh, intrinsics)
 
 

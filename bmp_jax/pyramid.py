@@ -24,10 +24,11 @@ class Pyramid(nn.Module):
     levels: tuple[int, ...]
     grids: tuple[int, ...]
     channels: int
+    single_map: str = ""
 
     @nn.compact
     def __call__(self, features: dict[int, Array]) -> list[Float[Array, "batch grid grid channels"]]:
-        """Turns the backbone's features, keyed by stride, into one map for each level."""
+        """Turns the backbone's features, keyed by stride, into one map for each grid."""
         top = max(features).bit_length() - 1
         merged: dict[int, Array] = {}
         for level in range(top, min(top, *self.levels) - 1, -1):
@@ -38,10 +39,15 @@ class Pyramid(nn.Module):
 
         sources = [min(level, top) for level in self.levels]
         outputs = {source: Conv(self.channels, 3, name=f"output{source}") for source in set(sources)}
-        return [
+        grids = self.grids * len(self.levels) if self.single_map else self.grids
+        maps = [
             outputs[source](merged[source], functools.partial(_convolve_to_grid, grid=grid, level=level, top=top))
-            for level, source, grid in zip(self.levels, sources, self.grids, strict=True)
+            for level, source, grid in zip(self.levels, sources, grids, strict=True)
         ]
+        if not self.single_map:
+            return maps
+        joined = functools.reduce(jnp.add, maps) if self.single_map == "sum" else jnp.concatenate(maps, -1)
+        return [Conv(self.channels, 3, name="fusion")(joined) if self.single_map == "convolve" else joined]
 
 
 def _convolve_to_grid(x: Array, kernel: Kernel, grid: int, level: int, top: int) -> Array:

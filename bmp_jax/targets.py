@@ -30,6 +30,9 @@ class Example:
         counted: False for the cells that are trained neither as a person nor as background.
         pixel_unit: What the slot's 2D errors are divided by.
         depth: Of the pelvis, as it would be under the model's assumed focal length.
+        person: Tells the slots' people apart.
+        distance: The true or pseudo depth in metres, which gives the ordinal term its relations.
+        real_pose: With `real_betas`, a sample of motion capture for the discriminator.
     """
 
     image: UInt8[Any, "*batch height width 3"]
@@ -49,6 +52,11 @@ class Example:
     has_body: Bool[Any, "*batch slots"]
     depth: Float[Any, "*batch slots"]
     has_depth: Bool[Any, "*batch slots"]
+    person: Int[Any, "*batch slots"]
+    distance: Float[Any, "*batch slots"]
+    has_distance: Bool[Any, "*batch slots"]
+    real_pose: Float[Any, "*batch slots 23 3"] | None = None
+    real_betas: Float[Any, "*batch slots 10"] | None = None
 
 
 def assign(model: ModelConfig, labels: ViewLabels) -> Int[np.ndarray, " cells"]:
@@ -93,6 +101,7 @@ def build_example(
     intrinsics: Float[np.ndarray, "3 3"],
     depth_factor: float,
     image_sides: Float[np.ndarray, " 2"],
+    pseudo_depth: Float[np.ndarray, " people"] | None = None,
 ) -> Example:
     """Pads one canvas's targets to fixed shapes.
 
@@ -105,6 +114,7 @@ def build_example(
         intrinsics: What predicted keypoints are projected by.
         depth_factor: The assumed focal length over the true one.
         image_sides: Of the picture on the canvas, without padding.
+        pseudo_depth: NaN for those who have none.
     """
     owners = assign(model, labels)
     positive = owners >= 0
@@ -121,6 +131,7 @@ def build_example(
 
     sides = (labels.boxes[:, 2:] - labels.boxes[:, :2])[people]
     unit = image_sides if loss.pixel_unit == "image" else np.sqrt(sides.prod(1, keepdims=True))
+    distance = np.where(labels.has_depth, labels.depth, np.nan if pseudo_depth is None else pseudo_depth)[people]
     copied = ("keypoints2d", "labelled2d", "keypoints3d", "labelled3d", "rotations", "betas", "has_body", "has_depth")
     return Example(
         image=image,
@@ -132,6 +143,9 @@ def build_example(
         pixel_unit=padded(np.broadcast_to(unit, sides.shape), fill=1),
         area=padded((sides + 1).prod(1), fill=1),
         depth=padded(labels.depth[people] * depth_factor),
+        person=padded(people),
+        distance=padded(np.nan_to_num(distance)),
+        has_distance=padded(np.isfinite(distance)),
         **{name: padded(getattr(labels, name)[people]) for name in copied},
     )
 

@@ -2,33 +2,36 @@
 
 import dataclasses
 import warnings
+from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from bmp_jax.canvas import assumed_camera, canvas_intrinsics, letterbox
+from bmp_jax.checkpoints import read_weights, start_from
 from bmp_jax.config import BmpConfig
+from bmp_jax.discriminator import Discriminator
+from bmp_jax.examples import ExampleBuilder
 from bmp_jax.losses import loss_terms
 from bmp_jax.meshes import mean_vector
-from bmp_jax.network import Network, trainable
+from bmp_jax.network import DISCRIMINATOR, Network, trainable
 from bmp_jax.predictor import Bmp, normalise
-from bmp_jax.targets import Example, build_example
+from bmp_jax.targets import Example
 from hmr_core.bodies import OPEN, body_for_training, mean_parameters, rest_keypoints
-from hmr_core.data.augment import jitter, recolour
-from hmr_core.data.labels import warp_intrinsics, warp_labels
-from hmr_core.data.pinhole import pinhole_view
 from hmr_core.data.sources import Mixture, missing_data
-from hmr_core.data.truth import Truth
 from hmr_core.geometry.affine import Image
 from hmr_core.render.overlay import draw_people
 from hmr_core.scene import same_shape_space
+from hmr_core.subjects import merge_seen
 from hmr_core.training.optimisers import build_optimiser
 from hmr_core.training.task import Group, Variables
 from hmr_core.weights import Provenance, Weights
-from smpl_jax import BodyModel, PointModel
+from smpl_jax import BodyModel, MissingFileError, PointModel
 
 _PICTURES = 4
+_ABOUT_OBJECTS = "PASCAL VOC 2012, or a folder of RGBA cut-outs; or '' for drawn shapes"
+_ABOUT_BODIES = "MoSh's mosh_annot.npz or folder, or a folder of AMASS; or '' for the pose prior that ships here"
+_ABOUT_DEPTHS = "what `hmr label --depths` makes with the first stage (docs/bmp.md); or '' for true depth alone"
 
 
 class BmpTask:
@@ -36,45 +39,37 @@ class BmpTask:
 
     def __init__(self, config: BmpConfig) -> None:
         self.config = config
-        missing = missing_data(config.data, open_body=config.body.model == OPEN)
-        self._body = body_for_training(config.body, also_missing=missing)
+        self._body = body_for_training(config.body, also_missing=_missing_files(config))
         self._mean = mean_vector(config.model, *mean_parameters(config.body))
         self._scenes = Mixture(config.data, self._body)
-        self._truth = Truth(self._body) if self._scenes.datasets else None
+        self._build = ExampleBuilder(config, self._body, adapts=bool(self._scenes.datasets))
         _warn_of_unused_terms(config, self._scenes, self._body)
         self._network = Network(config.model.network)
         record = dataclasses.asdict(dataclasses.replace(config, data=self._scenes.record))
-        self.provenance = Provenance(record, self._body.fingerprint, self._scenes.seen, rest_keypoints(self._body))
+        seen = [self._scenes.seen, self._build.pseudo.seen if self._build.pseudo else {}]
+        # A resumed run no longer needs the weights that it started from, and remembers what they saw.
+        if config.start_from and Path(config.start_from).exists():
+            seen.append(read_weights(Path(config.start_from))[1].provenance.seen)
+        self.provenance = Provenance(record, self._body.fingerprint, merge_seen(*seen), rest_keypoints(self._body))
         self.constants = self._body, self._body.keypoint_model("superset")
 
     def example(self, seed: int, step: int, slot: int) -> Example:
-        config, model = self.config, self.config.model
         scene, rng = self._scenes.draw(seed, step, slot)
-        scene = pinhole_view(scene, int(rng.integers(len(scene.views))))
-        if self._truth:
-            scene = dataclasses.replace(scene, people=tuple(map(self._truth.adapted, scene.people)))
-        (view,) = scene.views
-        fitted = letterbox(view.size, model.canvas)
-        affine = fitted.then(jitter(rng, config.augment, model.canvas))
-        image = affine.warp(recolour(rng, config.augment, view.load()), model.canvas)
-        labels = warp_labels(scene, 0, affine, model.canvas, self._body)
-        true_intrinsics = warp_intrinsics(view.camera or assumed_camera(model, view.size), affine)
-        return build_example(
-            rng,
-            model,
-            config.loss,
-            image,
-            labels,
-            intrinsics=canvas_intrinsics(model) if model.camera == "absolute" else true_intrinsics,
-            depth_factor=model.focal / true_intrinsics[0, 0],
-            image_sides=fitted.matrix.diagonal()[:2] * view.size,
-        )
+        return self._build(rng, scene)
 
     def init(self, key: jax.Array) -> Variables:
         variables = self._network.init(key, jnp.zeros((1, 64, 64, 3), jnp.float32))
-        return {**variables, "constants": {"mean": jnp.asarray(self._mean)}}
+        params = dict(variables["params"])
+        if self.config.loss.weights.adversarial:
+            sample = jnp.zeros((23, 3, 3)), jnp.zeros(self._body.num_betas)
+            params[DISCRIMINATOR] = Discriminator().init(jax.random.fold_in(key, 1), *sample)["params"]
+        return {**variables, "params": params, "constants": {"mean": jnp.asarray(self._mean)}}
 
     def warm_start(self, variables: Variables) -> Variables:
+        if self.config.start_from:
+            if not Path(self.config.start_from).exists():
+                raise MissingFileError(f"This is missing: {_about_start(self.config)}")
+            return start_from(self.config, self._body.fingerprint, variables, Path(self.config.start_from))
         if not self.config.imagenet:
             return variables
         from hmr_core.nn.imagenet import load_imagenet  # imports the hub's client, which is slow
@@ -85,15 +80,22 @@ class BmpTask:
     def groups(self, params: Any) -> dict[str, Group]:
         config = self.config
         members, weights = trainable(config.model.network, params), dataclasses.asdict(config.loss.weights)
-        parts = {"network": (members, config.optimiser)}
+        settings = {"network": (config.optimiser, weights)}
         if config.backbone_rate:
-            nobody = jax.tree.map(lambda _: False, members)
             own = dataclasses.replace(config.optimiser, name="adam", learning_rate=config.backbone_rate)
-            parts["network"] = members | {"backbone": nobody["backbone"]}, config.optimiser
-            parts["backbone"] = nobody | {"backbone": members["backbone"]}, own
+            settings["backbone"] = own, weights
+        if DISCRIMINATOR in params:
+            settings[DISCRIMINATOR] = config.optimiser, {"discriminator": config.loss.weights.adversarial}
+
+        def among(group: str) -> Any:
+            def belongs(path: Any, member: bool) -> bool:
+                return member and group == (path[0].key if path[0].key in settings else "network")
+
+            return jax.tree.map_with_path(belongs, members)
+
         return {
-            name: Group(chosen, build_optimiser(optimiser, config.train.steps), weights)
-            for name, (chosen, optimiser) in parts.items()
+            name: Group(among(name), build_optimiser(optimiser, config.train.steps), terms)
+            for name, (optimiser, terms) in settings.items()
         }
 
     def loss(
@@ -102,7 +104,8 @@ class BmpTask:
         (logits, vectors), state = self._network.apply(
             variables, normalise(batch.image), batch.cells, train=True, method="at_cells", mutable=["batch_stats"]
         )
-        return loss_terms(self.config.model, self.config.loss, *constants, logits, vectors, batch), dict(state)
+        model, discriminator = self.config.model, variables["params"].get(DISCRIMINATOR)
+        return loss_terms(model, self.config.loss, *constants, logits, vectors, batch, discriminator), dict(state)
 
     def pictures(self, variables: Variables) -> dict[str, Image]:
         bmp = Bmp(self.config, Weights(variables, self.provenance, step=None), lambda: self._body)
@@ -113,6 +116,25 @@ class BmpTask:
             f"overlays/{number}": draw_people(scene.views[0].load(), people, self._body.faces)
             for number, (scene, people) in enumerate(zip(scenes, found, strict=True))
         }
+
+
+def _missing_files(config: BmpConfig) -> list[str]:
+    """Returns a line for each thing that the run lacks, apart from its body's files."""
+    occlusion, weights = config.occlusion, config.loss.weights
+    named = [
+        ("occlusion.objects", occlusion.placement != "none" and occlusion.objects, _ABOUT_OBJECTS),
+        ("real_bodies", weights.adversarial and config.real_bodies, _ABOUT_BODIES),
+        ("pseudo_depth", weights.ordinal and config.pseudo_depth, _ABOUT_DEPTHS),
+    ]
+    lines = [f"{key}={name!r}: {about}" for key, name, about in named if name and not Path(str(name)).exists()]
+    lines += missing_data(config.data, open_body=config.body.model == OPEN)
+    if lines and config.start_from and not Path(config.start_from).exists():  # alone, it stops only a new run
+        lines.append(_about_start(config))
+    return lines
+
+
+def _about_start(config: BmpConfig) -> str:
+    return f"start_from={config.start_from!r}: an earlier run, such as the first stage (docs/bmp.md); or '' for none"
 
 
 def _warn_of_unused_terms(config: BmpConfig, scenes: Mixture, body: BodyModel) -> None:

@@ -1,36 +1,60 @@
-"""Body Meshes as Points. `bmp_jax/config.py` describes every key; docs/evaluation.md has the variants' scores."""
+"""Body Meshes as Points. `bmp_jax/config.py` describes every key, and docs/bmp.md the recipe and its scores.
+
+python train.py --config configs/bmp.py:paper+crops --workdir runs/paper_crops
+hmr label runs/paper_crops --depths --config configs/bmp.py:paper --out runs/paper_depths.npz
+python train.py --config configs/bmp.py:paper --workdir runs/paper
+"""
 
 import dataclasses
+import functools
 
 from ml_collections import ConfigDict
 
 from bmp_jax.config import BmpConfig
 from hmr_core.bodies import licensed_body
+from hmr_core.data.datasets import Locations
 from smpl_jax.errors import InputError
 
 
 def paper(config: ConfigDict) -> None:
-    """The paper's network, loss, and second stage's data and schedule. Sized for eight GPUs, with licensed files.
-
-    python train.py --config configs/bmp.py:paper --workdir runs/paper
-    """
+    """The second stage as the paper's text has it; the released code fills its gaps. For eight GPUs."""
+    locations, data = Locations.find(), config.data
     paper_synthetic(config)
-    data = config.data
     data.synthetic.weight = 0.0
     for name, weight in {"h36m": 0.6, "muco": 0.3, "posetrack": 0.3, "mpii": 0.3, "lspet": 0.3}.items():
         data[name].weight = weight
     data.coco.update(weight=0.3, split="train", year=2014)
     data["3dhp"].update(weight=0.1, split="all", cameras=(0, 1, 2, 4, 5, 6, 7, 8), whole_body=True)
+    config.start_from, config.pseudo_depth = f"{_STAGES}_crops", f"{_STAGES}_depths.npz"
+    config.real_bodies, config.occlusion.objects = str(locations.root("mosh")), str(locations.root("voc"))
+
+
+def full(config: ConfigDict) -> None:
+    """`paper` with the camera that measures better. Rows that are named alone change this."""
+    paper(config)
+    config.model.camera = "cell"
+
+
+def released(config: ConfigDict) -> None:
+    """The authors' code with its faults corrected: no depth, absolute errors, and their weights and occluders."""
+    full(config)
+    config.model.network.predicts_depth, config.pseudo_depth = False, ""
+    config.loss.distance = "absolute"
+    config.loss.weights.update(person=2.0, depth=0.0, ordinal=0.0, adversarial=1 / 60)
+    config.occlusion.update(attempts=7, min_keypoints=12)
 
 
 def paper_synthetic(config: ConfigDict) -> None:
-    """`paper` without its datasets: synthetic scenes, half and half with a COCO file if one is named.
+    """`paper` in one stage and without its datasets: synthetic scenes, half and half with a COCO file if one is named.
 
     python train.py --config configs/bmp.py:paper_synthetic --workdir runs/paper
     """
     config.body.update(licensed_body())
     config.data.synthetic.size = config.model.canvas
+    config.occlusion.placement = "keypoint"
+    config.loss.weights.update(ordinal=0.1, adversarial=0.01)
     config.train.update(steps=150_000, batch_size=256, checkpoint_every=2000, log_every=50)
+    config.decode.flip = True
 
 
 def demo(config: ConfigDict) -> None:
@@ -55,6 +79,24 @@ def demo(config: ConfigDict) -> None:
     config.train.update(steps=1000, batch_size=32, checkpoint_every=250)
     config.decode.update(min_probability=0.3, min_confidence=0.3)
     config.benchmark_level = "easy"
+
+
+def crowd(config: ConfigDict) -> None:
+    """The whole method at the demo's size, on crowds, going on from the demo. The small-scale ablations change this.
+
+    python train.py --config configs/bmp.py:crowd --workdir runs/crowd
+    """
+    demo(config)
+    config.start_from = "runs/demo"
+    config.model.update(canvas=(192, 128), scales=(24.0, 48.0, 96.0), focal=190.0)
+    config.model.network.update(levels=(3, 4, 5), grids=(12, 8, 5))
+    config.data.synthetic.update(level="crowd", size=(192, 128))
+    config.occlusion.placement = "keypoint"
+    config.loss.max_cells = 20
+    config.loss.weights.ordinal = 1.0
+    config.optimiser.learning_rate = 4e-3
+    config.train.update(steps=500, batch_size=12, checkpoint_every=500)
+    config.benchmark_level = "obstructed"
 
 
 def small(config: ConfigDict) -> None:
@@ -102,12 +144,80 @@ def _for_short_runs(config: ConfigDict) -> None:
     config.decode.max_similarity = 0.5
 
 
-VARIANTS = {variant.__name__: variant for variant in (demo, small, overfit, paper, paper_synthetic)}
+def crops(config: ConfigDict) -> None:
+    """The first stage: single-person crops, from ImageNet, with no term that needs a second person or network."""
+    side = 256 if config.body.licensed else min(config.model.canvas)
+    config.model.canvas, config.crop = (side, side), 1.2
+    config.start_from = config.pseudo_depth = ""
+    config.loss.weights.update(person=1.0, ordinal=0.0, adversarial=0.0)
+    data = config.data
+    if data.h36m.weight:
+        data.muco.weight, data.posetrack.weight, data.lsp.weight = 0.0, 0.0, 0.3
+    if config.body.licensed:
+        config.optimiser.learning_rate = 2e-4
+        config.train.update(steps=190_000, batch_size=512)
+
+
+def lite(config: ConfigDict) -> None:
+    """BMP-Lite."""
+    config.model.canvas = (512, 512)
+
+
+def no_3dhp(config: ConfigDict) -> None:
+    """Without 3DHP and its composites, for a network that feeds LMT's test on them."""
+    config.data["3dhp"].weight = config.data.muco.weight = 0.0
+
+
+def no_ordinal(config: ConfigDict) -> None:
+    config.loss.weights.ordinal, config.pseudo_depth = 0.0, ""
+
+
+def no_occlusion(config: ConfigDict) -> None:
+    config.occlusion.placement = "none"
+
+
+def random_occlusion(config: ConfigDict) -> None:
+    config.occlusion.placement = "random"
+
+
+def absolute(config: ConfigDict) -> None:
+    """The paper's camera channels."""
+    config.model.camera = "absolute"
+
+
+def _single_map(config: ConfigDict, joined_by: str) -> None:
+    """Everyone on the finest grid."""
+    model = config.model
+    model.network.update(single_map=joined_by, grids=model.network.grids[:1])
+    model.scales = (model.scales[len(model.scales) // 2],)
+
+
+_STAGES = "runs/STAGES"
+_SAME_FIRST_STAGE = ("lite", "no_ordinal")
+VARIANTS = {
+    variant.__name__: variant for variant in (demo, crowd, small, overfit, paper, full, released, paper_synthetic)
+}
+ROWS = {
+    **{row.__name__: row for row in (lite, no_3dhp, no_ordinal, no_occlusion, random_occlusion, absolute)},
+    **{f"single_{name}": functools.partial(_single_map, joined_by=name) for name in ("sum", "concatenate", "convolve")},
+    "crops": crops,
+}
 
 
 def get_config(variant: str = "paper") -> ConfigDict:
-    if variant not in VARIANTS:
-        raise InputError(f"The bmp config has no variant {variant!r}. Choose from: {', '.join(VARIANTS)}.")
-    config = ConfigDict(dataclasses.asdict(BmpConfig())).lock()
-    VARIANTS[variant](config)
+    """Takes a variant, rows after a `+` each, or rows alone, which then change `full`."""
+    names = variant.split("+")
+    base = names.pop(0) if names[0] in VARIANTS else "full"
+    if unknown := [name for name in names if name not in ROWS]:
+        raise InputError(
+            f"The bmp config has no variant {unknown[0]!r}. Choose from: {', '.join(VARIANTS)}; "
+            f"and add rows with +: {', '.join(ROWS)}."
+        )
+    config, rows = ConfigDict(dataclasses.asdict(BmpConfig())).lock(), [name for name in ROWS if name in names]
+    for change in (VARIANTS[base], *(ROWS[name] for name in rows)):
+        change(config)
+    # An ablation must not start from a first stage that had what it leaves out.
+    stages = "_".join([base, *(name for name in rows if name not in _SAME_FIRST_STAGE)])
+    for key in ("start_from", "pseudo_depth"):
+        config[key] = config[key].replace(_STAGES, f"runs/{stages}")
     return config

@@ -1,6 +1,8 @@
-"""Run a single-view method once over all of a config's training images, and store its meshes for training."""
+"""Run a single-view method once over all of a config's training images, and store its meshes or depths."""
 
 import argparse
+import dataclasses
+import functools
 from pathlib import Path
 
 from hmr_cli.options import add_predictor_options
@@ -12,6 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--config", required=True, metavar="FILE:VARIANT", help="the run whose data is labelled")
     parser.add_argument("--out", type=Path, required=True, metavar="FILE", help="the .npz file to write")
     parser.add_argument("--overwrite", action="store_true", help="replace that file")
+    parser.add_argument("--depths", action="store_true", help="for BMP's pseudo_depth: only images that lack depth")
     add_predictor_options(parser)
     parser.epilog = "Change any setting with --config.KEY=VALUE, as for training."
 
@@ -29,16 +32,27 @@ def run(args: argparse.Namespace) -> int:
     config = typed_config(read_config(args.config, args.overrides))
     if not isinstance(config.data, DataConfig):
         raise InputError(f"{args.config} trains on no images. Name a config of BMP or LMT.")
-    if config.data.synthetic.weight and not config.data.synthetic.count:
+    data = config.data
+    if args.depths:  # synthetic scenes have true depth
+        data = DataConfig(**vars(data) | {"synthetic": dataclasses.replace(data.synthetic, weight=0.0)})
+        if not data.datasets():
+            raise InputError(f"{args.config} trains on no dataset, so it needs no pseudo depth.")
+    if data.synthetic.weight and not data.synthetic.count:
         raise InputError("The synthetic scenes have no end. Add --config.data.synthetic.count=N, here and in training.")
     if args.out.suffix != ".npz":
         raise InputError(f"--out must name an .npz file, not {args.out}.")
     if args.out.exists() and not args.overwrite:
         raise InputError(f"{args.out} already exists. Choose another --out, or add --overwrite.")
-    predictor = load_single_view(args.weights, args.body, args.threshold)
-    sources = Mixture(config.data, body_for_weights(config.body, None)).sources
+    if args.depths:
+        import bmp_jax
+        from bmp_jax.pseudo_depth import store_depths
+
+        store = functools.partial(store_depths, bmp_jax.load(args.weights, args.body, threshold=args.threshold))
+    else:
+        store = functools.partial(store_predictions, load_single_view(args.weights, args.body, args.threshold))
+    sources = Mixture(data, body_for_weights(config.body, None)).sources
     args.out.parent.mkdir(parents=True, exist_ok=True)
     with tqdm(total=sum(map(len, sources)), unit="scene", disable=None, leave=False) as bar:
-        rows = store_predictions(predictor, sources, args.out, bar.update)
+        rows = store(sources, args.out, bar.update)
     print(f"People found: {rows}. Their meshes are in {args.out}.")
     return DONE

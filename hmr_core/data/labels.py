@@ -3,11 +3,11 @@
 import dataclasses
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
 from hmr_core.geometry.affine import Affine, Size, frame_box
 from hmr_core.geometry.camera import Camera
-from hmr_core.scene import Keypoints, Scene
+from hmr_core.scene import Keypoints, Person, Scene, View
 from smpl_jax import BodyModel
 from smpl_jax.skeletons import SMPL, SUPERSET
 
@@ -25,11 +25,13 @@ class ViewLabels:
     """The people of a warped view, in its pixels and its camera's axes. Keypoints are the 24-joint superset's.
 
     Attributes:
+        rows: Where each person is in `scene.sighted`.
         depth: Of the pelvis, in metres.
         has_depth: False without a camera too, since a distance means nothing apart from a focal length.
         ignore: Boxes that may hold people who have no row here.
     """
 
+    rows: Int[np.ndarray, " people"]
     boxes: Float[np.ndarray, "people 4"]
     keypoints2d: Float[np.ndarray, "people 24 2"]
     labelled2d: Bool[np.ndarray, "people 24"]
@@ -72,9 +74,9 @@ def warp_labels(scene: Scene, view_index: int, affine: Affine, canvas: Size, bod
         points, labelled3d = points[:, _SUPERSET_MIRROR] * _MIRROR, labelled3d[:, _SUPERSET_MIRROR]
         rotations = rotations[:, _SMPL_MIRROR] * np.outer(_MIRROR, _MIRROR)
 
-    absolute = np.array([person.absolute for person, _ in seen], bool)
     unlisted = [region.box for region in view.ignore] if view.all_people_listed else [frame_box(view.size)]
     return ViewLabels(
+        rows=np.flatnonzero(kept),
         boxes=boxes[kept],
         keypoints2d=affine.apply(pixels),
         labelled2d=labelled2d,
@@ -84,9 +86,14 @@ def warp_labels(scene: Scene, view_index: int, affine: Affine, canvas: Size, bod
         betas=betas,
         has_body=has_body,
         depth=np.where(labelled3d[:, _ROOT], points[:, _ROOT, 2], points[:, _HIPS, 2].mean(1)),
-        has_depth=(labelled3d[:, _ROOT] | labelled3d[:, _HIPS].all(1)) & absolute & (view.camera is not None),
+        has_depth=np.array([has_true_depth(person, view) for person, _ in seen], bool),
         ignore=np.concatenate([affine.apply_to_boxes(np.reshape(unlisted, (-1, 4))), whole[~kept]]),
     )
+
+
+def has_true_depth(person: Person, view: View) -> bool:
+    """Whether the labels say how far the person's pelvis is from the view's camera."""
+    return bool(view.camera and person.absolute and person.keypoints3d and person.keypoints3d.pelvis is not None)
 
 
 def warp_intrinsics(camera: Camera, affine: Affine) -> Float[np.ndarray, "3 3"]:
