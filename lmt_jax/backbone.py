@@ -57,7 +57,7 @@ class Backbone(nn.Module):
         std = self.variable("constants", "std", jnp.array, ResNet.std).value
         inputs = (crops.reshape(-1, *crops.shape[2:]).astype(mean.dtype) - mean) / std
         x = trunk = ResNet(self.config.resnet, self.compute, name="resnet")(inputs, train)[coarsest]
-        layer = self.compute.block(ConvNorm)
         for index, width in enumerate(self.config.deconvolutions):
-            x = nn.relu(layer(width, 4, live=train, transposed=True, name=f"deconvolution{index}")(x))
+            layer = ConvNorm(width, 4, live=train, transposed=True, name=f"deconvolution{index}")
+            x = nn.relu(self.compute.run(layer, x))
         return trunk, x

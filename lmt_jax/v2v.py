@@ -2,6 +2,8 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
+from typing import Any
 
 import flax.linen as nn
 from jaxtyping import Array, Float
@@ -60,7 +62,11 @@ class V2V(nn.Module):
         self, volume: Float[Array, "batch x y z channels"], train: bool = False
     ) -> Float[Array, "batch x y z points"]:
         config, widths = self.config, self.config.widths
-        block, layer = (functools.partial(self.compute.block(kind), live=train) for kind in (Block, ConvNorm))
+
+        def made(kind: type[Block | ConvNorm], *fields: Any, **named: Any) -> Callable[[Array], Array]:
+            return functools.partial(self.compute.run, kind(*fields, live=train, **named))
+
+        block, layer = functools.partial(made, Block), functools.partial(made, ConvNorm)
 
         x = nn.relu(layer(config.front_width, config.front_size, name="front")(self.compute.cast(volume)))
         for index in range(config.front_blocks):

@@ -5,16 +5,16 @@ in storage, and under `jax_enable_x64` what is float32 here becomes float64.
 """
 
 import dataclasses
-from typing import Literal, TypeVar, get_args
+from typing import Any, Literal, get_args
 
 import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from hmr_core.nn.remat import recomputed
 from smpl_jax.errors import InputError
 
 Precision = Literal["float32", "bfloat16"]
-_Layer = TypeVar("_Layer", bound=type[nn.Module])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,9 +37,9 @@ class Compute:
         """Gives an input the activations' type."""
         return jnp.asarray(x, jnp.bfloat16 if self.precision == "bfloat16" else float)
 
-    def block(self, layer: _Layer, static: tuple[int, ...] = ()) -> _Layer:
-        """Returns the class to make a block with. `static` numbers its arguments that are no arrays, from 1."""
-        return nn.remat(layer, static_argnums=static) if self.remat else layer
+    def run(self, block: nn.Module, x: Array, *static: Any) -> Array:
+        """Calls a block from within its parent."""
+        return recomputed(block, x, *static) if self.remat else block(x, *static)
 
 
 def widened(x: Array) -> Array:

@@ -74,7 +74,7 @@ class ResNet(nn.Module):
         self, inputs: Float[Array, "batch height width 3"], train: bool = False
     ) -> dict[int, Float[Array, "batch _ _ _"]]:
         """Returns each stage's output in the activations' precision, keyed by its stride."""
-        config, block = self.config, self.compute.block(Block)
+        config, run = self.config, self.compute.run
         live = train and config.norm == "batch"
         size, stride = (4, 4) if config.stem == "patch" else (7, 2)
         x = self.compute.cast(inputs)
@@ -89,7 +89,7 @@ class ResNet(nn.Module):
             for index in range(count):
                 stride = 2 if stage > 0 and index == 0 else 1
                 name = _block_name(stage, index)
-                x = block(config.widths[stage], stride, config.bottleneck, live and not frozen, name=name)(x)
+                x = run(Block(config.widths[stage], stride, config.bottleneck, live and not frozen, name=name), x)
                 if 0 < index < count - 1:
                     x = computed_once(x)
             if frozen:
