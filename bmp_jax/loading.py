@@ -7,6 +7,7 @@ from pathlib import Path
 from bmp_jax.checkpoints import read_weights
 from bmp_jax.predictor import Bmp
 from hmr_core.bodies import BodySource, body_for_weights, require_same_body, require_smpl_skeleton, smpl_for_import
+from hmr_core.nn.compute import Precision
 from hmr_core.weights import STARTER
 from smpl_jax import BodyModel, InputError, MissingFileError
 
@@ -17,6 +18,7 @@ def load(
     *,
     threshold: float | None = None,
     flip: bool | None = None,
+    precision: Precision = "float32",
 ) -> Bmp:
     """Loads a trained network.
 
@@ -26,6 +28,7 @@ def load(
             The authors' checkpoints need the user's SMPL file for everything but `maps`.
         threshold: The lowest score to return, from 0 to 1, in place of the config's thresholds.
         flip: Whether to average with the mirror image's maps, in place of the config's `decode.flip`.
+        precision: Of the network's activations. Its weights, its maps and the meshes stay float32 with "bfloat16".
     """
     if weights == STARTER:
         raise MissingFileError(
@@ -51,7 +54,7 @@ def load(
         require_smpl_skeleton(found)
         return found
 
-    bmp = Bmp(config, stored, matching_body, name=os.fspath(weights))
+    bmp = Bmp(config, stored, matching_body, os.fspath(weights), precision)
     if body is not None:
         _ = bmp.body  # a mismatch is refused now, not at the first image
     return bmp

@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from bmp_jax.pyramid import FINEST_LEVEL, Pyramid
+from hmr_core.nn.compute import Compute, Precision, widened
 from hmr_core.nn.convolution import convolve_maps
 from hmr_core.nn.layers import Conv, ConvGroupNorm, prepare_layers
 from hmr_core.nn.maps import Sizes, join_maps, split_maps
@@ -35,26 +36,26 @@ class NetworkConfig:
         backbone: The ResNet.
         levels: Pyramid levels in rising order; level n has stride 2ⁿ. The last may lie one past the backbone's.
         grids: Cells along each side of each level's grid.
-        single_map: For the paper's baselines, how all levels are joined into one grid: summed, concatenated, or
-            concatenated and convolved.
         pyramid_channels: Width of the pyramid.
         person_channels: Width of the tower that finds people.
         person_depth: Its number of 3×3 layers.
         mesh_channels: Width of the tower that predicts their meshes.
         mesh_depth: Its number of 3×3 layers.
         predicts_depth: Whether the confidence is followed by a depth channel, which the authors' code lacks.
+        single_map: For the paper's baselines, how all levels are joined into one grid: summed, concatenated, or
+            concatenated and convolved.
     """
 
     backbone: ResNetConfig = dataclasses.field(default_factory=ResNetConfig)
     levels: tuple[int, ...] = (2, 3, 4, 5, 6)
     grids: tuple[int, ...] = (40, 36, 24, 16, 12)
-    single_map: Literal["", "sum", "concatenate", "convolve"] = ""
     pyramid_channels: int = 256
     person_channels: int = 256
     person_depth: int = 7
     mesh_channels: int = 256
     mesh_depth: int = 7
     predicts_depth: bool = True
+    single_map: Literal["", "sum", "concatenate", "convolve"] = ""
 
     def __post_init__(self) -> None:
         available = range(FINEST_LEVEL, FINEST_LEVEL + len(self.backbone.blocks) + 1)
@@ -83,16 +84,18 @@ class Network(nn.Module):
     """Normalised images to raw maps.
 
     Its collections are "params" ("backbone", "pyramid" and "head"), "batch_stats", which changes only in training
-    with live BatchNorm, and "constants", whose "mean" starts at zero and is the caller's to fill in.
+    with live BatchNorm, and "constants", whose "mean" starts at zero and is the caller's to fill in. The maps are
+    float32 at any precision.
     """
 
     config: NetworkConfig
+    compute: Compute = Compute()
 
     def setup(self) -> None:
         config = self.config
-        self.backbone = ResNet(config.backbone)
+        self.backbone = ResNet(config.backbone, self.compute)
         self.pyramid = Pyramid(config.levels, config.grids, config.pyramid_channels, config.single_map)
-        self.head = _Head(config)
+        self.head = _Head(config, self.compute)
         self.mean = self.variable("constants", "mean", jnp.zeros, (MEAN_CHANNELS,))
 
     def __call__(self, inputs: Float[Array, "batch height width 3"], train: bool = False) -> tuple[Maps, Maps]:
@@ -117,26 +120,27 @@ class Network(nn.Module):
 
 class _Head(nn.Module):
     config: NetworkConfig
+    compute: Compute
 
     @nn.compact
     def __call__(self, features: Float[Array, "batch cells channels"], cells: Array | None) -> tuple[Array, Array]:
-        config, sizes = self.config, self.config.sizes
+        config, sizes, run = self.config, self.config.sizes, self.compute.run
 
         person = features
         for index in range(config.person_depth):
-            person = nn.relu(ConvGroupNorm(config.person_channels, name=f"person{index}")(person, sizes))
+            person = nn.relu(run(ConvGroupNorm(config.person_channels, name=f"person{index}"), person, sizes))
         # Every cell starts at a probability of 1%, as the focal loss needs.
         person_output = Conv(1, 3, 0.01, -math.log(99), name="person_output")
-        person = person_output(person, functools.partial(convolve_maps, sizes=sizes))
+        person = person_output(widened(person), functools.partial(convolve_maps, sizes=sizes))
 
         coordinates = jnp.broadcast_to(_coordinates(config.grids), (*features.shape[:2], 2))
-        mesh = jnp.concatenate([features, coordinates], axis=-1)
+        mesh = jnp.concatenate([features, coordinates], axis=-1, dtype=features.dtype)
         for index in range(config.mesh_depth):
-            mesh = nn.relu(ConvGroupNorm(config.mesh_channels, name=f"mesh{index}")(mesh, sizes))
+            mesh = nn.relu(run(ConvGroupNorm(config.mesh_channels, name=f"mesh{index}"), mesh, sizes))
         if cells is not None:
             mesh = jnp.take_along_axis(mesh, cells[..., None], axis=1, mode="clip")
         mesh_output = Conv(config.output_channels, 1, 0.001, name="mesh_output")
-        return person, mesh_output(mesh[:, None])[:, 0]
+        return person, mesh_output(widened(mesh)[:, None])[:, 0]
 
 
 def _coordinates(grids: tuple[int, ...]) -> Float[np.ndarray, "cells 2"]:
@@ -158,6 +162,8 @@ def prepare(config: NetworkConfig, variables: Any) -> Any:
     return prepare_layers({**variables, "params": params})
 
 
-def infer(config: NetworkConfig, prepared: Any, inputs: Float[Array, "batch height width 3"]) -> tuple[Maps, Maps]:
-    """Returns the maps of `Network`, faster. Jit it with `config` static and `prepared` as an argument."""
-    return Network(config).apply(prepared, inputs)  # type: ignore[return-value]
+def infer(
+    config: NetworkConfig, prepared: Any, inputs: Float[Array, "batch height width 3"], precision: Precision = "float32"
+) -> tuple[Maps, Maps]:
+    """Returns the maps of `Network`, faster. Jit it with `config` and `precision` static, but not `prepared`."""
+    return Network(config, Compute(precision)).apply(prepared, inputs)  # type: ignore[return-value]

@@ -16,9 +16,11 @@ from bmp_jax.canvas import assumed_camera, crop_of, letterbox
 from bmp_jax.config import BmpConfig, DecodeConfig, ModelConfig
 from bmp_jax.decoding import Detections, decode
 from bmp_jax.flipping import average_with_mirror
+from hmr_core.devices import Copies, spread
 from hmr_core.geometry.affine import Affine, Size
 from hmr_core.geometry.camera import Camera, project
 from hmr_core.io.images import check_image
+from hmr_core.nn.compute import Compute, Precision
 from hmr_core.nn.resnet import ResNet
 from hmr_core.scene import People, Scene, SceneKey, View
 from hmr_core.weights import Weights
@@ -32,19 +34,26 @@ _MESH_CHUNK = 4
 class Bmp:
     """Body Meshes as Points, ready to run. Made by `bmp_jax.load`."""
 
-    def __init__(self, config: BmpConfig, weights: Weights, find_body: Callable[[], BodyModel], name: str = "") -> None:
-        self.config = config
+    def __init__(
+        self,
+        config: BmpConfig,
+        weights: Weights,
+        find_body: Callable[[], BodyModel],
+        name: str = "",
+        precision: Precision = "float32",
+    ) -> None:
+        self.config, self._precision = config, Compute(precision).precision
         self._find_body, self._name = find_body, name
         self._provenance, self._step = weights.provenance, weights.step
-        self._prepared = jax.device_put(network.prepare(config.model.network, weights.variables))
+        self._prepared = Copies(network.prepare(config.model.network, weights.variables))
 
     @functools.cached_property
     def body(self) -> BodyModel:
         return self._find_body()
 
     @functools.cached_property
-    def _skeleton(self) -> PointModel:
-        return self.body.keypoint_model("superset")
+    def _bodies(self) -> Copies[tuple[BodyModel, PointModel]]:
+        return Copies((self.body, self.body.keypoint_model("superset")))
 
     def __call__(self, image: UInt8[ArrayLike, "height width 3"], camera: Camera | None = None) -> People:
         """Returns everyone in an RGB image of any size, best score first, in the camera's frame.
@@ -64,10 +73,10 @@ class Bmp:
                 "inputs must be normalised floats of shape (batch, height, width, 3), with sides that are multiples "
                 f"of 32; got {inputs.dtype} {inputs.shape}. For a photo, call the predictor itself."
             )
-        return _maps(self.config.model.network, self._prepared, inputs.astype(jnp.float32))
+        return _maps(self.config.model.network, self._prepared.here, inputs.astype(jnp.float32), self._precision)
 
     def predict(self, scenes: Sequence[Scene]) -> list[People]:
-        """Returns the people in each scene's one view."""
+        """Returns the people in each scene's one view. The scenes are spread over the local devices."""
         framed = [(view, letterbox(view.size, self.config.model.canvas)) for (view,) in (s.views for s in scenes)]
         return self._in_frames(framed)
 
@@ -94,10 +103,15 @@ class Bmp:
             "trained_on": self._provenance.seen,
             "canvas": list(self.config.model.canvas),
             "decoding": dataclasses.asdict(self.config.decode),
+            **({} if self._precision == "float32" else {"precision": self._precision}),
         }
 
     def _in_frames(self, framed: Sequence[tuple[View, Affine]]) -> list[People]:
         """Returns the people of each view, as it lies on the canvas."""
+        _ = self._bodies  # loaded once, before the threads start
+        return spread(self._on_one_device, framed)
+
+    def _on_one_device(self, framed: Sequence[tuple[View, Affine]]) -> list[People]:
         # Everything is dispatched before anything is read back, so the device works while the host resizes.
         started = [self._detect(*frame) for frame in framed]
         return [self._finish(*frame, *found) for frame, found in zip(framed, started, strict=True)]
@@ -109,7 +123,8 @@ class Bmp:
         camera = view.camera or self.assumed_camera(view.size)
         intrinsics = (affine.matrix @ camera.intrinsics).astype(np.float32)
         canvas = affine.warp(view.load(), model.canvas)
-        return _detect(model, self.config.decode, self._prepared, self._skeleton, canvas, intrinsics), camera
+        prepared, (_, skeleton) = self._prepared.here, self._bodies.here
+        return _detect(model, self.config.decode, self._precision, prepared, skeleton, canvas, intrinsics), camera
 
     def _finish(self, view: View, affine: Affine, detections: Detections, camera: Camera) -> People:
         found, model = jax.device_get(detections), self.config.model
@@ -118,12 +133,12 @@ class Bmp:
             warnings.warn(
                 f"{view.source or 'The image'} may hold more people than the {count} returned: decode.max_people or "
                 "decode.max_candidates was reached. Raise the threshold, or cut the image into parts.",
-                stacklevel=4,
+                stacklevel=1,
             )
         rows = np.arange(max(count, 1) + -max(count, 1) % _MESH_CHUNK).clip(max=len(found.score) - 1)
-        placed = found.placed
+        placed, (body, _) = found.placed, self._bodies.here
         chunks = [
-            _meshes(self.body, placed.rotations[chunk], placed.betas[chunk], placed.transl[chunk])
+            _meshes(body, placed.rotations[chunk], placed.betas[chunk], placed.transl[chunk])
             for chunk in rows.reshape(-1, _MESH_CHUNK)
         ]
         pose, vertices, keypoints = (np.concatenate(field)[:count] for field in zip(*chunks, strict=True))
@@ -148,18 +163,24 @@ class Bmp:
 
 def normalise(images: UInt8[ArrayLike, "*batch 3"]) -> Float[Array, "*batch 3"]:
     """Turns RGB pixels into the network's inputs."""
-    return (jnp.asarray(images, jnp.float32) - np.array(ResNet.mean, np.float32)) / np.array(ResNet.std, np.float32)
+    return (jnp.asarray(images, float) - jnp.array(ResNet.mean)) / jnp.array(ResNet.std)
 
 
-_maps = jax.jit(network.infer, static_argnums=0)
+_maps = jax.jit(network.infer, static_argnums=(0, 3))
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
 def _detect(
-    model: ModelConfig, config: DecodeConfig, prepared: Any, skeleton: PointModel, canvas: Array, intrinsics: Array
+    model: ModelConfig,
+    config: DecodeConfig,
+    precision: Precision,
+    prepared: Any,
+    skeleton: PointModel,
+    canvas: Array,
+    intrinsics: Array,
 ) -> Detections:
     canvases = jnp.stack([canvas, canvas[:, ::-1]]) if config.flip else canvas[None]
-    maps = zip(*network.infer(model.network, prepared, normalise(canvases)), strict=True)
+    maps = zip(*network.infer(model.network, prepared, normalise(canvases), precision), strict=True)
     levels = [average_with_mirror(model, skeleton, *both) if config.flip else (both[0][0], both[1][0]) for both in maps]
     person, mesh = map(list, zip(*levels, strict=True))
     return decode(model, config, skeleton, person, mesh, intrinsics)

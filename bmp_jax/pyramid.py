@@ -59,7 +59,7 @@ def _convolve_to_grid(x: Array, kernel: Kernel, grid: int, level: int, top: int)
     y = convolve(x, kernel)
     if height == width == grid and FINEST_LEVEL < level <= top:
         return y
-    return jnp.einsum("gh,bhwc,kw->bgkc", rows.matrix, y, columns.matrix, precision="highest")
+    return jnp.einsum("gh,bhwc,kw->bgkc", rows.matrix, y, columns.matrix, precision="highest").astype(y.dtype)
 
 
 class _Resampling(NamedTuple):

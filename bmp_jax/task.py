@@ -20,6 +20,7 @@ from bmp_jax.targets import Example
 from hmr_core.bodies import OPEN, body_for_training, mean_parameters, rest_keypoints
 from hmr_core.data.sources import Mixture, missing_data
 from hmr_core.geometry.affine import Image
+from hmr_core.nn.compute import Compute
 from hmr_core.render.overlay import draw_people
 from hmr_core.scene import same_shape_space
 from hmr_core.subjects import merge_seen
@@ -101,7 +102,8 @@ class BmpTask:
     def loss(
         self, variables: Variables, constants: tuple[BodyModel, PointModel], batch: Example, key: jax.Array
     ) -> tuple[dict[str, jax.Array], Variables]:
-        (logits, vectors), state = self._network.apply(
+        network = self._network.clone(compute=Compute(self.config.train.precision, self.config.train.remat))
+        (logits, vectors), state = network.apply(
             variables, normalise(batch.image), batch.cells, train=True, method="at_cells", mutable=["batch_stats"]
         )
         model, discriminator = self.config.model, variables["params"].get(DISCRIMINATOR)
