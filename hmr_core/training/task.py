@@ -2,11 +2,11 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any, Literal, Protocol
+from typing import Annotated, Any, Literal, Protocol
 
 import jax
 import optax
-from pydantic import NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveInt
 
 from hmr_core.geometry.affine import Image
 from hmr_core.settings import Share
@@ -17,16 +17,40 @@ Variables = dict[str, Any]
 
 
 @dataclasses.dataclass(frozen=True)
+class ValidationConfig:
+    """What is scored during training.
+
+    Attributes:
+        benchmark: One of `evaluate.py`'s.
+        split: A dataset's. It has no default, so that nobody chooses weights on a test split unawares.
+        data: A dataset's folder, if not the usual one, or a file in COCO's format.
+        images: The folder of that file's photos, if not its own.
+        scenes: How many, spread evenly over the split.
+        metric: The one that chooses the best weights. Empty takes pck_all, else ap, else mpjpe.
+    """
+
+    benchmark: str = "synthetic"
+    split: str = ""
+    data: str = ""
+    images: str = ""
+    scenes: PositiveInt = 100
+    metric: str = ""
+
+
+@dataclasses.dataclass(frozen=True)
 class TrainConfig:
     """The length and pace of a run.
 
     Attributes:
-        batch_size: Over all devices.
+        batch_size: Over all devices and all passes.
         loader_threads: 0 means one for each core.
         loader_processes: 0 lets the loader decide.
         max_unreadable: The share of examples whose image may be unreadable, and skipped, before the run stops.
         precision: Of the network's activations. Weights, geometry and the loss stay in float32.
         remat: Whether the backward pass recomputes activations in place of keeping them.
+        accumulate: The number of passes that a step's batch is divided into, to save memory.
+        average_decay: If set, the weights file holds a moving average, which keeps this share of itself at each step.
+        validate_every: Steps between validations, each of which also saves. 0 means never.
     """
 
     steps: PositiveInt = 1000
@@ -39,6 +63,14 @@ class TrainConfig:
     max_unreadable: Share = 0.01
     precision: Literal["float32", "bfloat16"] = "float32"
     remat: bool = False
+    accumulate: PositiveInt = 1
+    average_decay: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    validate_every: NonNegativeInt = 0
+    validation: ValidationConfig = ValidationConfig()
+
+    def __post_init__(self) -> None:
+        if self.batch_size % self.accumulate:
+            raise ValueError(f"accumulate is {self.accumulate}, which does not divide batch_size {self.batch_size}")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,26 +1,26 @@
-"""The training loop."""
+"""The training loop, which every process of a run goes through in step with the others."""
 
 import contextlib
-import functools
+import dataclasses
 import math
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import NamedSharding
 
+from hmr_core.training import divergence, hosts
 from hmr_core.training.loader import batches
-from hmr_core.training.logs import Logs
-from hmr_core.training.run_folder import RunFolder, open_run
-from hmr_core.training.step import State, build_step, new_state, shardings
-from hmr_core.training.task import Group, Task, TrainConfig
+from hmr_core.training.recorder import Recorder, layout, open_recorder, with_average
+from hmr_core.training.step import State, Terms, build_step, shardings
+from hmr_core.training.task import Task, TrainConfig
+from hmr_core.training.validation import Validate
+from hmr_core.training.window import Window
 from smpl_jax.errors import InputError
 
-
-class DivergedError(ArithmeticError):
-    """The loss or a gradient stopped being finite."""
+Listener = Callable[[int, Mapping[str, float]], None]
 
 
 def train(
@@ -28,104 +28,138 @@ def train(
     config: TrainConfig,
     workdir: Path,
     *,
-    on_step: Callable[[int, Mapping[str, float]], None] = lambda step, metrics: None,
+    validate: Validate | None = None,
+    on_step: Listener = lambda step, metrics: None,
+    on_row: Listener = lambda step, row: None,
     should_stop: Callable[[], bool] = lambda: False,
 ) -> int:
-    """Trains in `workdir`, going on from its newest checkpoint if it has one.
+    """Trains in `workdir`, going on from its newest sound checkpoint if it has one.
+
+    Under `jax.distributed` every process calls this, and only the first uses `workdir`.
 
     Args:
         task: What to train.
         config: For how long.
         workdir: The run folder.
+        validate: Called every `config.validate_every` steps, and at the last.
         on_step: Told the metrics of each finished step.
-        should_stop: Asked at each step; if true, the run is saved and left.
+        on_row: Told each row of the log.
+        should_stop: Asked at each step; if true on any process, the run is saved and left.
 
     Returns:
         The step reached.
     """
-    replicated, sharded = shardings(config.batch_size)
-    with open_run(workdir, task.provenance) as run, contextlib.ExitStack() as stack:
-        state, groups = _starting_state(task, run, config.seed, replicated)
-        steps = range(run.step + 1, config.steps + 1)
+    if config.validate_every and not validate:
+        raise InputError("train.validate_every is set, but this run has nothing to validate with. Set it to 0.")
+    with contextlib.ExitStack() as stack:
+        loop = _Loop(task, config, on_step, on_row, should_stop)
+        return loop.run(stack, loop.start(stack, workdir, validate if config.validate_every else None))
+
+
+class _Loop:
+    """Holds the state on the devices. Each step's metrics are read one step late, so that they never idle."""
+
+    def __init__(
+        self, task: Task, config: TrainConfig, on_step: Listener, on_row: Listener, should_stop: Callable[[], bool]
+    ) -> None:
+        self._task, self._config = task, config
+        self._on_step, self._on_row, self._should_stop = on_step, on_row, should_stop
+        self._replicated, self._sharded = shardings(config.batch_size, config.accumulate)
+        self._groups, self._shapes = layout(task)
+        self._recorder: Recorder | None = None
+        self._pending: tuple[int, Terms, Any] | None = None
+
+    def start(self, stack: contextlib.ExitStack, workdir: Path, validate: Validate | None) -> int:
+        """Gives every process the first one's state, and returns its step."""
+        task, config, step = self._task, self._config, 0
+        with hosts.together():
+            if hosts.is_first():
+                found = open_recorder(stack, task, self._groups, self._shapes, config, workdir, validate)
+                self._recorder, step, state = found
+            else:
+                state = with_average(jax.tree.map(lambda like: np.zeros(like.shape, like.dtype), self._shapes), config)
+        step = int(hosts.from_first(np.int32(step)))
+        if step < config.steps:
+            state = dataclasses.replace(hosts.from_first(state), halted=np.False_)
+            self._state: State = hosts.place(state, self._replicated)
+            self._constants = hosts.place(task.constants, self._replicated)
+        return step
+
+    def run(self, stack: contextlib.ExitStack, reached: int) -> int:
+        config, steps = self._config, range(reached + 1, self._config.steps + 1)
         if not steps:
-            run.export(state)  # in case the last process died between the checkpoint and its weights
-            return run.step
-        run.write_config()
-        logs = stack.enter_context(contextlib.closing(Logs(workdir, run.step)))
-        loader = stack.enter_context(contextlib.closing(batches(task, config, steps)))
-        take_step = build_step(task, groups, config.seed, replicated)
-        constants = jax.device_put(task.constants, replicated)
-        window = _Window(config.batch_size, on_step)
+            return reached
+        take_step = build_step(self._task, self._groups, self._replicated, config.accumulate, config.average_decay)
+        self._window, seed = Window(), np.uint32(config.seed % 2**32)
+        with hosts.together():
+            slots = hosts.own_slots(self._sharded, config.batch_size)
+            self._loader = stack.enter_context(contextlib.closing(batches(self._task, config, steps, slots)))
+            batch = self._load()
+        counted = 0
         for step in steps:
-            asked = time.perf_counter()
+            self._window.skipped, counted = self._window.skipped + self._loader.skipped - counted, self._loader.skipped
+            self._state, metrics = take_step(self._state, self._constants, batch, np.int32(step), seed)
+            if step == steps.start:  # compilation is no part of the pace
+                self._window.restart_clock()
+            self._settle()
+            self._pending = step, metrics, batch
             try:
-                batch = jax.device_put(next(loader), sharded)
-            except InputError:  # the steps so far are kept, so that the user can mend the file and go on
-                window.settle()
-                if step - 1 > run.step:
-                    run.save(step - 1, state)
+                batch, stopping = self._next(step)
+            except Exception:  # the steps so far are kept, so that the user can mend the file and go on
+                self._record(step, stopping=True)
                 raise
-            window.waited += time.perf_counter() - asked
-            state, metrics = take_step(state, constants, batch, np.int32(step))
-            window.add(step, metrics)
-            stopping = should_stop()
-            last = stopping or step == config.steps
-            if last or step % config.log_every == 0:
-                logs.scalars(step, window.close())
-            if last or step % config.checkpoint_every == 0:
-                window.settle()
-                run.save(step, state)
-                if not stopping:
-                    logs.pictures(step, task.pictures(state.variables))
-            if last:
+            self._record(step, stopping)
+            if stopping:
                 break
-        return run.step
+        return step
 
+    def _load(self) -> Any:
+        asked = time.perf_counter()
+        batch = hosts.place(next(self._loader), self._sharded, self._config.batch_size)
+        self._window.waited += time.perf_counter() - asked
+        return batch
 
-def _starting_state(task: Task, run: RunFolder, seed: int, replicated: NamedSharding) -> tuple[State, dict[str, Group]]:
-    key = jax.random.key(seed)
-    init = jax.jit(task.init, out_shardings=replicated)
-    shapes = init.eval_shape(key)
-    groups = task.groups(shapes["params"])
-    start = jax.jit(functools.partial(new_state, groups=groups), out_shardings=replicated, donate_argnums=0)
-    if run.step:
-        return run.restore(start.eval_shape(shapes)), groups
-    return start(jax.device_put(task.warm_start(init(key)), replicated)), groups
+    def _next(self, step: int) -> tuple[Any, bool]:
+        """Returns the batch after a step's, unless there is to be none, and whether any process was asked to stop."""
+        batch = None
+        with hosts.together() as agreement:
+            agreement.stop = self._should_stop()
+            try:
+                if step < self._config.steps and not agreement.stop:
+                    batch = self._load()
+            except Exception:
+                agreement.stop = self._should_stop()  # a scheduler's signal may also have ended the loader's workers
+                if not agreement.stop:
+                    raise
+        return batch, agreement.stop
 
-
-class _Window:
-    """The steps since the last logged row. Each is read one step late, so that the device never idles."""
-
-    def __init__(self, batch_size: int, on_step: Callable[[int, Mapping[str, float]], None]) -> None:
-        self._batch_size, self._on_step = batch_size, on_step
-        self._pending: tuple[int, dict[str, jax.Array]] | None = None
-        self._rows: list[dict[str, float]] = []
-        self._opened = time.perf_counter()
-        self.waited = 0.0
-
-    def add(self, step: int, metrics: dict[str, jax.Array]) -> None:
-        self.settle()
-        self._pending = step, metrics
-
-    def settle(self) -> None:
+    def _settle(self) -> None:
         """Waits for the newest step, and stops the run if it was not finite."""
         if self._pending:
-            (step, metrics), self._pending = self._pending, None
+            (step, metrics, batch), self._pending = self._pending, None
             row = {name: float(value) for name, value in jax.device_get(metrics).items()}
-            if bad := [name for name, value in row.items() if not math.isfinite(value)]:
-                raise DivergedError(
-                    f"Not finite at step {step}: {', '.join(bad)}. The last checkpoint is unharmed; "
-                    "resume with a lower optimiser.learning_rate."
-                )
-            self._rows.append(row)
+            if not all(map(math.isfinite, row.values())):
+                inputs = self._state.variables, self._constants, batch
+                raise divergence.explain(self._task, self._groups, self._config, step, row, inputs)
+            self._window.add(row, batch)
             self._on_step(step, row)
 
-    def close(self) -> dict[str, float]:
-        """Returns the window's means and its pace, and opens the next."""
-        self.settle()
-        now, count = time.perf_counter(), len(self._rows)
-        summary = {name: sum(row[name] for row in self._rows) / count for name in self._rows[0]}
-        summary["examples_per_second"] = count * self._batch_size / (now - self._opened)
-        summary["data_wait_share"] = self.waited / (now - self._opened)
-        self._rows, self._opened, self.waited = [], now, 0.0
-        return summary
+    def _record(self, step: int, stopping: bool) -> None:
+        """Logs, validates and saves, as far as each is due."""
+        config, finished = self._config, step == self._config.steps
+        validated = bool(config.validate_every) and (finished or step % config.validate_every == 0)
+        logged = finished or stopping or validated or step % config.log_every == 0
+        saved = finished or stopping or validated or step % config.checkpoint_every == 0
+        if not (logged or saved):
+            return
+        self._settle()
+        row = self._window.close() if logged else None
+        with hosts.together():
+            if self._recorder and saved:
+                # Whoever asks for a stop may soon kill the process, so the save waits for nothing.
+                hurried = stopping and not finished
+                self._recorder.save(step, self._state, row, validated=validated and not hurried, drawn=not stopping)
+            elif self._recorder and row:
+                self._recorder.log(step, row)
+        if row:
+            self._on_row(step, row)

@@ -1,5 +1,4 @@
 import json
-import shutil
 
 import jax
 import jax.numpy as jnp
@@ -7,10 +6,11 @@ import numpy as np
 import optax
 import pytest
 
+from hmr_core.training.errors import DivergedError
 from hmr_core.training.optimisers import OptimiserConfig, build_optimiser, schedule
 from hmr_core.training.run_folder import open_run
 from hmr_core.training.task import Group, TrainConfig
-from hmr_core.training.trainer import DivergedError, train
+from hmr_core.training.trainer import train
 from hmr_core.weights import Provenance, load_weights
 from smpl_jax import InputError
 
@@ -114,22 +114,6 @@ def test_a_finished_run_is_left_as_it_is(tmp_path):
     task.provenance = Provenance(task.provenance.config | {"rate": 5}, None, {"other data": []})
     assert train(task, CONFIG, tmp_path) == 12
     assert {path: path.read_bytes() for path in before} == before
-
-
-@pytest.mark.parametrize("part", ["meta", "state"])
-def test_a_damaged_checkpoint_is_named_and_weights_are_never_trained_over(tmp_path, part):
-    train(Rivals(), CONFIG, tmp_path)
-    for path in (tmp_path / "checkpoints" / "12" / part).rglob("*"):
-        if path.is_file():
-            path.write_text("")
-    with pytest.raises(InputError, match="12 is damaged"):
-        train(Rivals(), CONFIG, tmp_path)
-    shutil.rmtree(tmp_path / "checkpoints" / "12")
-    assert train(Rivals(), CONFIG, tmp_path) == 12
-    for step in (tmp_path / "checkpoints").iterdir():
-        shutil.rmtree(step)
-    with pytest.raises(InputError, match="no checkpoint"):
-        train(Rivals(), CONFIG, tmp_path)
 
 
 def test_damaged_or_foreign_weights_are_refused(tmp_path):

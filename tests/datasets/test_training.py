@@ -87,7 +87,7 @@ def stepper(task):
     groups = task.groups(variables["params"])
     start = jax.eval_shape(functools.partial(new_state, groups=groups), variables)
     state = dataclasses.replace(jax.tree.map(lambda like: np.zeros(like.shape, like.dtype), start), variables=variables)
-    step = build_step(task, groups, 0, shardings(1)[0]).lower(state, task.constants, batch_of(task), np.int32(1))
+    step = build_step(task, groups, shardings(1)[0]).lower(state, task.constants, batch_of(task), np.int32(1))
     step = step.compile({"xla_backend_optimization_level": 0})
 
     def take(other):

@@ -158,7 +158,7 @@ def test_the_step_lowers_for_gpus_and_tpus(demo):
     variables = jax.eval_shape(demo.init, jax.random.key(0))
     groups = demo.groups(variables["params"])
     state = jax.eval_shape(functools.partial(new_state, groups=groups), variables)
-    traced = build_step(demo, groups, 0, shardings(1)[0]).trace(state, demo.constants, batch_of(demo), np.int32(1))
+    traced = build_step(demo, groups, shardings(1)[0]).trace(state, demo.constants, batch_of(demo), np.int32(1))
     for platform in ("cuda", "tpu"):
         assert "stablehlo.convolution" in traced.lower(lowering_platforms=(platform,)).as_text()
 
