@@ -11,7 +11,7 @@ from bmp_jax.decoding import peaks, suppress
 from bmp_jax.targets import assign
 from hmr_core import Camera, draw_people
 from hmr_core.data.labels import warp_labels
-from hmr_core.data.synthetic import SyntheticScenes
+from hmr_core.data.synthetic import LEVELS, SyntheticScenes
 from hmr_core.render.rasteriser import rasterise
 from hmr_core.weights import Provenance, Weights
 from smpl_jax import InputError
@@ -19,29 +19,30 @@ from smpl_jax.skeletons import COCO
 from tests.bmp.oracle import true_vector
 
 
+def true_maps(model, body, scene):
+    view = scene.views[0]
+    affine = letterbox(view.size, model.canvas)
+    owners = assign(model, warp_labels(scene, 0, affine, model.canvas, body))
+    vectors, intrinsics = np.zeros((len(owners), 159), np.float32), affine.matrix @ view.camera.intrinsics
+    for cell in np.flatnonzero(owners >= 0):
+        vectors[cell] = true_vector(model, body, scene, scene.sighted(0)[owners[cell]][0], intrinsics, cell)
+    logits = np.where(owners >= 0, 3 - owners, -9).astype(np.float32)[:, None]
+    levels = list(zip(cells_of(model).starts, model.network.grids, strict=True))
+    return tuple(
+        [flat[start : start + grid**2].reshape(1, grid, grid, -1) for start, grid in levels]
+        for flat in (logits, vectors)
+    )
+
+
 @pytest.fixture
 def oracle(monkeypatch):
     """Makes a predictor whose "weights" are a scene's true maps."""
     monkeypatch.setattr(network, "prepare", lambda config, maps: maps)
-    monkeypatch.setattr(network, "infer", lambda config, maps, inputs: maps)
+    monkeypatch.setattr(network, "infer", lambda config, maps, *_: maps)
 
     def make(body, scene, camera="cell", **decode):
-        model, view = ModelConfig(camera=camera), scene.views[0]
-        affine = letterbox(view.size, model.canvas)
-        owners = assign(model, warp_labels(scene, 0, affine, model.canvas, body))
-        vectors, intrinsics = np.zeros((len(owners), 159), np.float32), affine.matrix @ view.camera.intrinsics
-        for cell in np.flatnonzero(owners >= 0):
-            vectors[cell] = true_vector(model, body, scene, scene.sighted(0)[owners[cell]][0], intrinsics, cell)
-        logits = np.where(owners >= 0, 3 - owners, -9).astype(np.float32)[:, None]
-        maps = tuple(
-            [
-                flat[start : start + grid**2].reshape(1, grid, grid, -1)
-                for start, grid in zip(cells_of(model).starts, model.network.grids, strict=True)
-            ]
-            for flat in (logits, vectors)
-        )
-        config = BmpConfig(model=model, decode=DecodeConfig(**decode))
-        return Bmp(config, Weights(maps, Provenance({}, None, {}), None), lambda: body)
+        config = BmpConfig(model=ModelConfig(camera=camera), decode=DecodeConfig(**decode))
+        return Bmp(config, Weights(true_maps(config.model, body, scene), Provenance({}, None, {}), None), lambda: body)
 
     return make
 
@@ -68,6 +69,17 @@ def test_true_maps_decode_to_the_true_people(oracle, either_body, camera):
     true_mask = rasterise([person.vertices for person in scene.people], either_body.faces, view.camera).triangle >= 0
     drawn_mask = draw_people(np.zeros_like(view.load()), people, either_body.faces).any(-1)
     assert (true_mask != drawn_mask).sum() < 0.002 * true_mask.sum()
+
+
+@pytest.mark.parametrize("camera", ["absolute", "cell"])
+def test_people_land_at_their_distance_under_any_focal_length(oracle, open_body, monkeypatch, camera):
+    for focal in (500, 900, 1700, 3000):
+        monkeypatch.setitem(LEVELS, "easy", dataclasses.replace(LEVELS["easy"], focal_share=(focal / 1001,) * 2))
+        scene = scene_of_three(open_body)
+        view = scene.views[0]
+        people = oracle(open_body, scene, camera)(view.load(), Camera.from_focal(focal, view.size))
+        true = [view.camera.from_world(person.vertices).mean(0) for person, _ in scene.sighted(0)]
+        np.testing.assert_allclose(np.linalg.norm(people.vertices.mean(1), axis=1), np.linalg.norm(true, axis=1), 1e-3)
 
 
 def test_without_a_camera_people_keep_their_place_in_the_image(oracle, open_body):

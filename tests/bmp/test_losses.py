@@ -4,8 +4,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy.spatial.transform import Rotation
 
-from bmp_jax.config import LossConfig, ModelConfig
+from bmp_jax.config import LossConfig, LossWeights, ModelConfig
+from bmp_jax.discriminator import Discriminator
 from bmp_jax.losses import loss_terms
 from bmp_jax.targets import assign, build_example
 from hmr_core.data.labels import warp_labels
@@ -14,16 +16,27 @@ from hmr_core.geometry.affine import Affine
 from hmr_core.geometry.similarity import SUPERSET_SIGMAS
 from tests.bmp.oracle import true_vector
 
-MODEL, LOSS = ModelConfig(canvas=(256, 256), camera="cell", focal=300.0), LossConfig(max_cells=8)
+MODEL = ModelConfig(canvas=(256, 256), camera="cell", focal=300.0)
+LOSS = LossConfig(LossWeights(ordinal=0.1, adversarial=0.01), max_cells=8)
+
+
+def plain_discriminator():
+    """Scores the first entry of each joint's matrix, 0.25 for the whole pose, and the first beta if it is positive."""
+    shapes = jax.eval_shape(Discriminator().init, jax.random.key(0), np.zeros((23, 3, 3)), np.zeros(10))["params"]
+    params = jax.tree.map(lambda like: np.zeros(like.shape, np.float32), shapes)
+    for layer in ("joint0", "joint1", "shape0", "shape1"):
+        params[layer]["kernel"][0, 0] = 1
+    params["joint_kernel"][:, 0], params["pose2"]["bias"][0] = 1, 0.25
+    return params
 
 
 @jax.jit
-def measure(body, skeleton, logits, vectors, example):
+def measure(body, skeleton, logits, vectors, example, discriminator):
     """Each term, and its gradient with respect to the mesh vectors."""
 
     def terms(vectors):
         batch = jax.tree.map(lambda field: field[None], example)
-        return loss_terms(MODEL, LOSS, body, skeleton, logits[None], vectors[None], batch)
+        return loss_terms(MODEL, LOSS, body, skeleton, logits[None], vectors[None], batch, discriminator)
 
     values, pull_back = jax.vjp(terms, vectors)
     unit = [{other: jnp.float32(other == name) for other in values} for name in ("confidence", "keypoints_2d")]
@@ -37,7 +50,9 @@ def truth(either_body):
     example = build_example(
         np.random.default_rng(0), MODEL, LOSS, None, labels, k, 300 / k[0, 0], np.array([256.0, 128.0])
     )
-    owners = assign(MODEL, labels)
+    real = np.random.default_rng(0).normal(0, 0.5, (8, 24, 3)).astype(np.float32)
+    example = dataclasses.replace(example, real_pose=real[:, 1:], real_betas=real[:, :10, 0])
+    owners, discriminator = assign(MODEL, labels), plain_discriminator()
     assert example.filled.all()
     vectors = np.stack(
         [true_vector(MODEL, either_body, scene, scene.people[owners[cell]], k, cell) for cell in example.cells]
@@ -46,15 +61,39 @@ def truth(either_body):
 
     def run(logits=None, vectors=vectors, **changes):
         logits = np.where(example.positive, 20, -20).astype(np.float32) if logits is None else logits
-        return measure(either_body, skeleton, logits, vectors, dataclasses.replace(example, **changes))
+        return measure(either_body, skeleton, logits, vectors, dataclasses.replace(example, **changes), discriminator)
 
     return example, vectors, run
 
 
 def test_the_truth_costs_nothing(truth):
     terms, *_ = truth[2]()
-    assert set(terms) == {field.name for field in dataclasses.fields(LOSS.weights)}
-    assert max(terms.values()) < 1e-6
+    assert set(terms) == {*vars(LOSS.weights), "discriminator"}
+    assert max(terms[name] for name in terms.keys() - {"ordinal", "adversarial", "discriminator"}) < 1e-6
+
+
+def test_the_adversarial_terms_are_least_squares(truth):
+    example, _, run = truth
+
+    def scores(rotations, betas):
+        return np.column_stack([rotations[:, :, 0, 0], np.full(len(betas), 0.25), betas[:, 0].clip(min=0)])[:5]
+
+    real = Rotation.from_rotvec(example.real_pose.reshape(-1, 3)).as_matrix().reshape(8, 23, 3, 3)
+    real, fake = scores(real, example.real_betas), scores(example.rotations[:, 1:], example.betas)
+    terms, *_ = run(filled=np.arange(8) < 5)
+    assert terms["adversarial"] == pytest.approx(((fake - 1) ** 2).sum(1).mean(), rel=1e-4)
+    assert terms["discriminator"] == pytest.approx(((real - 1) ** 2 + fake**2).sum(1).mean(), rel=1e-4)
+
+
+def test_a_turned_body_costs_its_matrices_and_vertices_distance(truth, either_body):
+    example, _, run = truth
+    turn, rotations = Rotation.from_rotvec([0, 0.5, 0]).as_matrix().astype(np.float32), example.rotations.copy()
+    rotations[:, 0] = turn @ rotations[:, 0]
+    terms, *_ = run(rotations=rotations)
+    assert terms["pose"] == pytest.approx(4 * (1 - np.cos(0.5)) / (24 * 9), rel=1e-3)
+    posed = either_body.pose(example.rotations, example.betas)
+    about_pelvis = np.asarray(posed.vertices - posed.joints[:, :1])
+    assert terms["vertices"] == pytest.approx(np.mean((about_pelvis @ turn.T - about_pelvis) ** 2), rel=1e-3)
 
 
 def test_the_focal_loss_of_an_undecided_map(truth):
@@ -108,9 +147,11 @@ def test_the_confidence_term_moves_only_the_confidence(truth):
     [
         (["labelled2d"], ["keypoints_2d", "confidence"]),
         (["labelled3d", "has_body", "has_depth"], ["keypoints_3d", "pose", "shape", "vertices", "depth"]),
+        (["person"], ["ordinal"]),  # everyone is one person
+        (["has_distance"], ["ordinal"]),
         (
-            ["labelled2d", "labelled3d", "has_body", "has_depth", "filled"],
-            ["keypoints_2d", "confidence", "keypoints_3d", "pose", "shape", "vertices", "depth"],
+            ["labelled2d", "labelled3d", "has_body", "has_depth", "has_distance", "filled"],
+            {*vars(LOSS.weights), "discriminator"} - {"person"},
         ),
     ],
 )

@@ -9,6 +9,7 @@ import pytest
 
 import bmp_jax
 from bmp_jax import authors
+from bmp_jax.discriminator import Discriminator
 from bmp_jax.network import Network
 from hmr_core.nn import convolution
 from smpl_jax.errors import InputError
@@ -97,6 +98,22 @@ def test_the_plain_path_matches_the_authors(imported, image, expected, plain_con
 def test_the_benchmarks_peer_matches_the_authors(tensors, image, expected, pytestconfig):
     peer = runpy.run_path(str(pytestconfig.rootpath / "benchmarks" / "torch_bmp.py"))["TorchBMP"](tensors)
     assert_maps_match(peer(image), expected)
+
+
+def test_the_discriminator_matches_the_authors(seeded, shared_data, expected):
+    tensors, inputs = seeded["state_dict"](shared_data / "parity" / "bmp_discriminator.json", 1), seeded["inputs"](1)
+
+    def dense(name):
+        weight = tensors[f"{name}.weight"]
+        return {"kernel": weight.reshape(len(weight), -1).T, "bias": tensors[f"{name}.bias"]}
+
+    params = {f"joint{i}": dense(f"pose_discriminator.conv_blocks.conv_{i}") for i in range(2)}
+    params |= {f"pose{i}": dense(f"full_pose_discriminator.fc_blocks.regressor_fc_{i}") for i in range(3)}
+    params |= {f"shape{i}": dense(f"shape_discriminator.fc_blocks.regressor_fc_{i}") for i in range(2)}
+    joints = [dense(f"pose_discriminator.fc_layer.{i}") for i in range(23)]
+    params |= {f"joint_{name}": np.array([joint[name].squeeze() for joint in joints]) for name in ("kernel", "bias")}
+    scores = jax.jit(Discriminator().apply)({"params": params}, inputs["bmp_rotations"][:, 1:], inputs["bmp_betas"])
+    np.testing.assert_allclose(scores, expected["discriminator"], atol=2e-5, rtol=0)
 
 
 def test_the_extra_regressor_comes_along(imported):
