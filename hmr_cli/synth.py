@@ -10,13 +10,15 @@ from hmr_cli.status import DONE
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_output_options(parser)
     parser.add_argument("--scenes", type=at_least(1), default=16, metavar="N", help="how many (16)")
-    parser.add_argument("--level", choices=LEVELS, default="full")
+    parser.add_argument("--level", choices=sorted({*LEVELS, "lifelike"}), default="full")
     parser.add_argument("--views", type=at_least(1), default=1, metavar="N", help="cameras around each scene (1)")
     parser.add_argument(
         "--size", type=at_least(32), nargs=2, metavar=("WIDTH", "HEIGHT"), help="the level's by default"
     )
     parser.add_argument("--seed", type=at_least(0), default=0)
-    parser.add_argument("--backgrounds", type=Path, metavar="DIR", help="photos to use instead of drawn rooms")
+    parser.add_argument(
+        "--backgrounds", type=Path, metavar="DIR", help="photos to use instead of drawn rooms; see docs/synthetic.md"
+    )
     parser.add_argument("--body", default="open", metavar="FILE", help="an SMPL file instead of the open body")
 
 

@@ -15,7 +15,7 @@ class SyntheticSource:
     """Generated scenes, with the training subjects' poses.
 
     Attributes:
-        backgrounds: A folder of photos.
+        backgrounds: A folder of photos, or for the lifelike level one of scenery: see docs/synthetic.md.
         views: The number of cameras around each scene.
         count: How many scenes there are. 0 means no end to them.
     """

@@ -10,7 +10,7 @@ from jaxtyping import Float, Int
 from hmr_core.geometry.affine import Image
 from hmr_core.geometry.camera import NEAR, Camera, project
 
-_compiled = numba.njit(cache=True, nogil=True, error_model="numpy")
+compiled = numba.njit(cache=True, nogil=True, error_model="numpy")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -59,9 +59,12 @@ class Fragments:
 
 
 def rasterise(
-    vertices: Float[np.ndarray, "meshes vertices 3"], faces: Int[np.ndarray, "faces 3"], camera: Camera
+    vertices: Float[np.ndarray, "meshes vertices 3"], faces: Int[np.ndarray, "faces 3"], camera: Camera, closed: int = 0
 ) -> Fragments:
-    """Finds the nearest triangle at each pixel, through the lens. Those reaching behind `NEAR` are left out."""
+    """Finds the nearest triangle at each pixel, through the lens. Those reaching behind `NEAR` are left out.
+
+    The first `closed` faces are promised to enclose a solid, so that those which face away need not be drawn.
+    """
     # Copies give Numba one array type, whatever the caller holds, and so one compilation.
     vertices, faces = np.array(vertices, np.float32, order="C"), np.array(faces, np.uint32, order="C")
     screen, boxes = _through_lens(vertices, camera) if camera.lens else _to_screen(vertices, camera.projection)
@@ -69,7 +72,7 @@ def rasterise(
     inverse_depth = np.zeros((height, width), np.float32)
     triangle = np.full((height, width), -1, np.int32)
     areas = np.zeros((2, len(vertices)), np.int64)
-    _fill(screen, faces, inverse_depth, triangle, np.zeros((height, width), np.int32), areas)
+    _fill(screen, faces, closed, inverse_depth, triangle, np.zeros((height, width), np.int32), areas)
     return Fragments(inverse_depth, triangle, areas[0], areas[1], boxes, screen, vertices, faces)
 
 
@@ -84,7 +87,7 @@ def _through_lens(vertices: np.ndarray, camera: Camera) -> tuple[np.ndarray, np.
     return np.where(seen, screen, 0), np.concatenate(corners, -1, dtype=np.float64)
 
 
-@_compiled
+@compiled
 def _to_screen(vertices: np.ndarray, p: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     screen = np.zeros_like(vertices)
     boxes = np.empty((len(vertices), 4))
@@ -104,7 +107,7 @@ def _to_screen(vertices: np.ndarray, p: np.ndarray) -> tuple[np.ndarray, np.ndar
 
 
 @numba.njit(inline="always")
-def _edges(points: np.ndarray, a: int, b: int, c: int, x: int, y: int) -> tuple[float, float, float]:
+def edge_weights(points: np.ndarray, a: int, b: int, c: int, x: int, y: int) -> tuple[float, float, float]:
     """Returns a pixel's barycentric weights times twice the triangle's signed area.
 
     Two triangles get exactly opposite values for the edge that they share, so no pixel falls between them.
@@ -115,10 +118,11 @@ def _edges(points: np.ndarray, a: int, b: int, c: int, x: int, y: int) -> tuple[
     return bx * cy - by * cx, cx * ay - cy * ax, ax * by - ay * bx
 
 
-@_compiled
+@compiled
 def _fill(
     screen: np.ndarray,
     faces: np.ndarray,
+    closed: int,
     inverse_depth: np.ndarray,
     triangle: np.ndarray,
     last_cover: np.ndarray,
@@ -129,6 +133,9 @@ def _fill(
         points, first = screen[mesh], mesh * len(faces)
         for face in range(len(faces)):
             a, b, c = faces[face, 0], faces[face, 1], faces[face, 2]
+            ux, uy = points[b, 0] - points[a, 0], points[b, 1] - points[a, 1]
+            if face < closed and ux * (points[c, 1] - points[a, 1]) > uy * (points[c, 0] - points[a, 0]):
+                continue
             left = max(np.ceil(min(points[a, 0], points[b, 0], points[c, 0])), 0)
             right = min(np.floor(max(points[a, 0], points[b, 0], points[c, 0])), width - 1)
             top = max(np.ceil(min(points[a, 1], points[b, 1], points[c, 1])), 0)
@@ -137,7 +144,7 @@ def _fill(
                 continue
             for y in range(int(top), int(bottom) + 1):
                 for x in range(int(left), int(right) + 1):
-                    wa, wb, wc = _edges(points, a, b, c, x, y)
+                    wa, wb, wc = edge_weights(points, a, b, c, x, y)
                     if (min(wa, wb, wc) < 0) == (max(wa, wb, wc) > 0):
                         continue
                     if last_cover[y, x] != mesh + 1:
@@ -153,22 +160,31 @@ def _fill(
                         inverse_depth[y, x], triangle[y, x] = inverse, first + face
 
 
-@_compiled
+@compiled
+def vertex_normals(
+    p: Float[np.ndarray, "vertices 3"], faces: Int[np.ndarray, "faces 3"]
+) -> Float[np.ndarray, "vertices 3"]:
+    """Returns the sum of the area-weighted normals of each vertex's faces, which is not of unit length."""
+    normals = np.zeros_like(p)
+    for face in range(len(faces)):
+        a, b, c = faces[face, 0], faces[face, 1], faces[face, 2]
+        ux, uy, uz = p[b, 0] - p[a, 0], p[b, 1] - p[a, 1], p[b, 2] - p[a, 2]
+        vx, vy, vz = p[c, 0] - p[a, 0], p[c, 1] - p[a, 1], p[c, 2] - p[a, 2]
+        for corner in (a, b, c):
+            normals[corner, 0] += uy * vz - uz * vy
+            normals[corner, 1] += uz * vx - ux * vz
+            normals[corner, 2] += ux * vy - uy * vx
+    return normals
+
+
+@compiled
 def _light(
     vertices: np.ndarray, faces: np.ndarray, colours: np.ndarray, light: np.ndarray, ambient: float
 ) -> np.ndarray:
-    """Scales `colours` in place by Lambert's law, with area-weighted vertex normals."""
+    """Scales `colours` in place by Lambert's law."""
     for mesh in range(len(vertices)):
-        p, normals = vertices[mesh], np.zeros_like(vertices[mesh])
-        for face in range(len(faces)):
-            a, b, c = faces[face, 0], faces[face, 1], faces[face, 2]
-            ux, uy, uz = p[b, 0] - p[a, 0], p[b, 1] - p[a, 1], p[b, 2] - p[a, 2]
-            vx, vy, vz = p[c, 0] - p[a, 0], p[c, 1] - p[a, 1], p[c, 2] - p[a, 2]
-            for corner in (a, b, c):
-                normals[corner, 0] += uy * vz - uz * vy
-                normals[corner, 1] += uz * vx - ux * vz
-                normals[corner, 2] += ux * vy - uy * vx
-        for i in range(len(p)):
+        normals = vertex_normals(vertices[mesh], faces)
+        for i in range(len(normals)):
             x, y, z = normals[i, 0], normals[i, 1], normals[i, 2]
             cosine = (x * light[0] + y * light[1] + z * light[2]) / (math.sqrt(x * x + y * y + z * z) + 1e-20)
             brightness = ambient + (1 - ambient) * max(cosine, 0)
@@ -177,7 +193,7 @@ def _light(
     return colours
 
 
-@_compiled
+@compiled
 def _interpolate(
     image: np.ndarray, triangle: np.ndarray, screen: np.ndarray, faces: np.ndarray, colours: np.ndarray, opacity: float
 ) -> None:
@@ -189,7 +205,7 @@ def _interpolate(
             mesh, face = divmod(np.uint32(triangle[y, x]), np.uint32(len(faces)))
             first = mesh * np.uint32(screen.shape[1])
             a, b, c = first + faces[face, 0], first + faces[face, 1], first + faces[face, 2]
-            wa, wb, wc = _edges(points, a, b, c, x, y)
+            wa, wb, wc = edge_weights(points, a, b, c, x, y)
             wa, wb, wc = wa * points[a, 2], wb * points[b, 2], wc * points[c, 2]  # corrects for perspective
             scale = opacity / (wa + wb + wc)
             for channel in range(3):

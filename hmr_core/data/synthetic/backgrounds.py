@@ -63,17 +63,21 @@ class PhotoBackgrounds:
             raise InputError(f"{folder} holds no background photos. Name a folder of JPEG or PNG files, or none.")
 
     def __call__(self, rng: np.random.Generator, camera: Camera) -> Image:
-        photo = _read_shrunk(self._paths[rng.integers(len(self._paths))], camera.size)
-        (width, height), (photo_height, photo_width) = camera.size, photo.shape[:2]
-        zoom = max(width / photo_width, height / photo_height) * rng.uniform(1, 2)
-        crop_width, crop_height = max(int(width / zoom), 1), max(int(height / zoom), 1)
-        left, top = rng.integers((photo_width - crop_width + 1, photo_height - crop_height + 1))
-        image = cv2.resize(photo[top : top + crop_height, left : left + crop_width], camera.size)
-        return cv2.flip(image, 1) if rng.random() < 0.5 else image
+        return random_crop(rng, read_shrunk(self._paths[rng.integers(len(self._paths))], camera.size), camera.size)
+
+
+def random_crop(rng: np.random.Generator, photo: Image, size: Size) -> Image:
+    """Returns a part of a photo, at up to twice the zoom that would fill `size`, and mirrored half of the time."""
+    (width, height), (photo_height, photo_width) = size, photo.shape[:2]
+    zoom = max(width / photo_width, height / photo_height) * rng.uniform(1, 2)
+    crop_width, crop_height = max(int(width / zoom), 1), max(int(height / zoom), 1)
+    left, top = rng.integers((photo_width - crop_width + 1, photo_height - crop_height + 1))
+    image = cv2.resize(photo[top : top + crop_height, left : left + crop_width], size)
+    return cv2.flip(image, 1) if rng.random() < 0.5 else image
 
 
 @functools.lru_cache(maxsize=128)
-def _read_shrunk(path: Path, size: Size) -> Image:
+def read_shrunk(path: Path, size: Size) -> Image:
     """Reads a photo at no more than the detail that the tightest crop shows."""
     photo = read_image(path)
     factor = 2 * max(size[0] / photo.shape[1], size[1] / photo.shape[0])

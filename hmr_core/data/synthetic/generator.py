@@ -4,8 +4,9 @@ import functools
 import math
 import sys
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,9 +17,12 @@ from hmr_core.data.poses import PosePrior
 from hmr_core.data.synthetic import backgrounds as scenery
 from hmr_core.data.synthetic.layout import arrange, surround
 from hmr_core.data.synthetic.levels import LEVELS, VERSION
+from hmr_core.data.synthetic.lifelike import staging
+from hmr_core.data.synthetic.lifelike.postures import Postures
+from hmr_core.data.synthetic.lifelike.studio import Studio
 from hmr_core.data.synthetic.obstacles import paint_obstacles, place_obstacles
 from hmr_core.data.synthetic.outfits import Wardrobe
-from hmr_core.geometry.affine import Size, frame_box, inside
+from hmr_core.geometry.affine import Image, Size, frame_box, inside
 from hmr_core.geometry.camera import Camera, project
 from hmr_core.prefetch import core_count
 from hmr_core.render.rasteriser import Fragments, rasterise
@@ -31,12 +35,28 @@ from smpl_jax.skeletons import SMPL, SUPERSET
 MIN_VISIBLE_SHARE = 0.25
 """A view does not count a person who shows less of their silhouette than this; their box is ignored there."""
 
+MIN_VISIBLE_KEYPOINTS = 3
+"""The same holds in lifelike scenes, whose frames cut people anywhere, for those who show fewer keypoints than this."""
+
 BLOCK = 8
 """Bodies are posed for this many consecutive scenes at once, so reading in order is the quickest."""
+
+_POSED_TOGETHER = 4  # lifelike scenes vary too much in their head count to be posed in blocks
 
 # How far below the visible surface a keypoint may lie, in metres, and still not be hidden by it.
 _DEPTH_UNDER_SKIN = {"nose": 0.04, "eye": 0.04, "ear": 0.05, "hip": 0.2, "pelvis": 0.25, "spine": 0.25, "thorax": 0.25}
 _MARGINS = np.array([_DEPTH_UNDER_SKIN.get(joint.split("_")[-1], 0.13) for joint in SUPERSET.joints])
+
+
+class _Cast(NamedTuple):
+    """Posed bodies, a row each."""
+
+    betas: Float[np.ndarray, "people betas"]
+    rotations: Float[np.ndarray, "people joints 3 3"]
+    transl: Float[np.ndarray, "people 3"]
+    vertices: Float[np.ndarray, "people vertices 3"]
+    keypoints: Float[np.ndarray, "people keypoints 3"]
+    bounds: Float[np.ndarray, "people 2 3"]
 
 
 class SyntheticScenes:
@@ -48,7 +68,8 @@ class SyntheticScenes:
         poses: Whose motion the poses follow. "held_out" is for benchmarks only.
         size: Of the images; the level's own by default.
         views: The number of cameras.
-        backgrounds: A folder of photos to use instead of drawn rooms.
+        backgrounds: A folder of photos to use instead of drawn rooms. For "lifelike" it may hold the folders
+            `backgrounds`, `panoramas`, `textures` and `occluders`, and every fifth photo is kept for "held_out".
     """
 
     def __init__(
@@ -71,8 +92,11 @@ class SyntheticScenes:
         self.prior = PosePrior.load(poses)
         self._level, self._poses, self._seed, self._count, self._views = LEVELS[level], poses, seed, count, views
         self._size = size or self._level.size
-        self._background = scenery.PhotoBackgrounds(backgrounds) if backgrounds else scenery.procedural
-        self._wardrobe = Wardrobe(body)
+        if self._level.lifelike:
+            self._postures, self._studio = Postures(poses), Studio(body, backgrounds, poses)
+        else:
+            self._background = scenery.PhotoBackgrounds(backgrounds) if backgrounds else scenery.procedural
+            self._wardrobe = Wardrobe(body)
         self.fingerprint, self._faces = body.fingerprint, body.faces
         # Posing stays on the host, so that loader threads never wait for an accelerator.
         self._body = jax.device_put(body, jax.local_devices(backend="cpu")[0])
@@ -86,28 +110,16 @@ class SyntheticScenes:
             raise IndexError(index)
         key = SceneKey(self.name, self._poses, str(self._seed), int(index))
         rng, level = self._stream("scene", index), self._level
-        block, member = divmod(index, BLOCK)
-        count = rng.integers(level.people[0], level.people[1] + 1)
-        betas, rotations, vertices, keypoints, bounds = (field[member, :count] for field in self._cast(block))
-
-        camera, placed = arrange(rng, level, self._size, bounds)
-        kept, transl = list(placed), np.array(list(placed.values()), np.float32)
-        vertices = (vertices[kept] + transl[..., None]).swapaxes(1, 2)
-        keypoints = keypoints[kept] + transl[:, None]
-        cameras = surround(rng, level, camera, bounds[kept] + transl[:, None], self._views)
-        wardrobe = self._wardrobe
-        colours = wardrobe.fixed if level.fixed_outfit else np.stack([wardrobe.random(rng) for _ in kept])
-        towards_light, ambient = rng.normal((0, 1, 0.7), 0.7), rng.uniform(0.45, 0.75)
-        standing = bounds[kept] + transl[:, None]
-        obstacles = place_obstacles(rng, level.obstacles, camera, standing) if level.obstacles else []
+        camera, cast = self._stage_lifelike(rng) if level.lifelike else self._stage(rng, index)
+        cameras = surround(rng, level, camera, cast.bounds, self._views)
+        if level.lifelike:
+            shots = self._studio.shoot(rng, cameras, cast.vertices, cast.keypoints, cast.betas)
+        else:
+            shots = self._shoot(rng, cameras, cast)
 
         views, sightings = [], []
-        for number, camera in enumerate(cameras):
-            fragments = rasterise(vertices, self._faces, camera)
-            image = self._background(rng, camera)
-            fragments.paint(image, colours, towards_light, ambient)
-            paint_obstacles(image, fragments, camera, obstacles)
-            seen, ignore = _sight(fragments, keypoints, camera)
+        for number, (camera, (image, fragments)) in enumerate(zip(cameras, shots, strict=True)):
+            seen, ignore = _sight(fragments, cast.keypoints, camera, MIN_VISIBLE_KEYPOINTS * level.lifelike)
             source = f"{index:06d}.png" if len(cameras) == 1 else f"cam{number:02d}/{index:06d}.png"
             views.append(View(source, camera.size, image.copy, camera, ignore))
             sightings.append(seen)
@@ -115,13 +127,43 @@ class SyntheticScenes:
         people = tuple(
             Person(
                 sightings=tuple(seen[row] for seen in sightings),
-                keypoints3d=Keypoints(SUPERSET, keypoints[row], np.ones(len(SUPERSET), bool)),
-                body=BodyLabel(self.fingerprint, betas[drawn], rotations[drawn], transl[row]),
-                vertices=vertices[row],
+                keypoints3d=Keypoints(SUPERSET, cast.keypoints[row], np.ones(len(SUPERSET), bool)),
+                body=BodyLabel(self.fingerprint, cast.betas[row], cast.rotations[row], cast.transl[row]),
+                vertices=cast.vertices[row],
             )
-            for row, drawn in enumerate(kept)
+            for row in range(len(cast.betas))
         )
         return Scene(key, tuple(views), people, up=(0.0, 1.0, 0.0))
+
+    def _stage(self, rng: np.random.Generator, index: int) -> tuple[Camera, _Cast]:
+        block, member = divmod(index, BLOCK)
+        count = rng.integers(self._level.people[0], self._level.people[1] + 1)
+        *posed, bounds = (field[member, :count] for field in self._cast(block))
+        camera, placed = arrange(rng, self._level, self._size, bounds)
+        return camera, _place(placed, *posed, bounds)
+
+    def _stage_lifelike(self, rng: np.random.Generator) -> tuple[Camera, _Cast]:
+        count = staging.head_count(rng, rig=self._views > 1)
+        shape = (max(math.ceil(count / _POSED_TOGETHER), 1), _POSED_TOGETHER)
+        poses = np.resize([self._postures.sample(rng) for _ in range(max(count, 1))], (*shape, len(SMPL), 3))
+        headings = staging.headings(rng, (*shape, 1)).astype(np.float32)
+        betas = rng.standard_normal((*shape, self._body.num_betas), np.float32).clip(-2.5, 2.5)
+        groups = [_pose(self._body, *group) for group in zip(poses, headings, betas, strict=True)]
+        *posed, bounds = (np.concatenate(field)[:count] for field in (betas, *zip(*groups, strict=True)))
+        camera, placed = staging.frame(rng, self._level, self._size, bounds, rig=self._views > 1)
+        return camera, _place(placed, *posed, bounds)
+
+    def _shoot(self, rng: np.random.Generator, cameras: list[Camera], cast: _Cast) -> Iterator[tuple[Image, Fragments]]:
+        level, wardrobe = self._level, self._wardrobe
+        colours = wardrobe.fixed if level.fixed_outfit else np.stack([wardrobe.random(rng) for _ in cast.betas])
+        towards_light, ambient = rng.normal((0, 1, 0.7), 0.7), rng.uniform(0.45, 0.75)
+        obstacles = place_obstacles(rng, level.obstacles, cameras[0], cast.bounds) if level.obstacles else []
+        for camera in cameras:
+            fragments = rasterise(cast.vertices, self._faces, camera)
+            image = self._background(rng, camera)
+            fragments.paint(image, colours, towards_light, ambient)
+            paint_obstacles(image, fragments, camera, obstacles)
+            yield image, fragments
 
     def _stream(self, purpose: str, number: int) -> np.random.Generator:
         return np.random.default_rng([zlib.crc32(f"{self.name}/{self._poses}/{purpose}".encode()), self._seed, number])
@@ -152,8 +194,16 @@ def _pose(
     return rotations, by_axis, body.keypoints(output, "superset"), bounds
 
 
+def _place(placed: dict[int, np.ndarray], *posed: np.ndarray) -> _Cast:
+    """Moves those bodies that have a place to it. `posed` are their betas, and then what `_pose` returns."""
+    betas, rotations, by_axis, keypoints, bounds = (field[list(placed)] for field in posed)
+    transl = np.array(list(placed.values()), np.float32).reshape(-1, 3)
+    vertices = (by_axis + transl[..., None]).swapaxes(1, 2)
+    return _Cast(betas, rotations, transl, vertices, keypoints + transl[:, None], bounds + transl[:, None])
+
+
 def _sight(
-    fragments: Fragments, keypoints: Float[np.ndarray, "people joints 3"], camera: Camera
+    fragments: Fragments, keypoints: Float[np.ndarray, "people joints 3"], camera: Camera, fewest_keypoints: int
 ) -> tuple[list[Sighting | None], tuple[Sighting, ...]]:
     """Returns each person's labels in one view, and apart from them those of people too hidden to count."""
     frame = frame_box(camera.size)
@@ -165,6 +215,7 @@ def _sight(
     visible = inside(pixels, frame) & ~hidden
     boxes = fragments.boxes.clip(frame[[0, 1, 0, 1]], frame[[2, 3, 2, 3]])
     counted = fragments.visible_area > MIN_VISIBLE_SHARE * fragments.silhouette_area
+    counted &= visible.sum(1) >= fewest_keypoints
     labelled = np.ones(len(SUPERSET), bool)
     sightings = [
         Sighting(box, float(area), Keypoints(SUPERSET, pixels[row], labelled), visible[row])

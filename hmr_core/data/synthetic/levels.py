@@ -20,6 +20,7 @@ class Level:
         max_overlap: The share of the narrower person's width that two people may have in common in the first view.
         huddle: The chance that a person is put in front of or behind another.
         obstacles: The chance that an object stands in front of a person.
+        lifelike: Whether `lifelike.staging` places people and the first camera, and `lifelike.studio` draws them.
     """
 
     description: str
@@ -33,6 +34,7 @@ class Level:
     huddle: float
     fixed_outfit: bool
     obstacles: float = 0.0
+    lifelike: bool = False
 
 
 LEVELS = {
@@ -83,6 +85,19 @@ LEVELS = {
         max_overlap=0.9,
         huddle=0.4,
         fixed_outfit=True,
+    ),
+    "lifelike": Level(
+        description="up to twelve clothed people in everyday poses, among things, lit and framed as in photos",
+        size=(448, 448),
+        people=(0, 12),
+        height_share=(0.5, 0.85),
+        focal_share=(0.75, 3.0),
+        camera_height=(0.4, 2.4),
+        spread=1.05,
+        max_overlap=1.0,
+        huddle=0.5,
+        fixed_outfit=False,
+        lifelike=True,
     ),
 }
 LEVELS["obstructed"] = dataclasses.replace(
