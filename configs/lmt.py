@@ -68,6 +68,18 @@ def paper_3dhp(config: ConfigDict) -> None:
     config.train.steps = 100_000
 
 
+def paper_8gpu(config: ConfigDict) -> None:
+    """`paper` on eight GPUs, each with the paper's batch of 3: the same 15 epochs in an eighth of the steps.
+
+    python train.py --config configs/lmt.py:paper_8gpu --workdir runs/lmt_paper --config.single_view.source=BMP_RUN
+    BatchNorm sees all 24. Adam's rates grow by the square root of 8, after a warm-up. It has not been trained.
+    """
+    paper(config)
+    config.train.update(steps=config.train.steps // 8, batch_size=24, checkpoint_every=1000)
+    config.optimiser.update(learning_rate=2.8e-3, warmup_steps=1000)
+    config.backbone_rate = 2.8e-4
+
+
 def demo(config: ConfigDict) -> None:
     """Tiny networks on one backbone, from scratch, on the synthetic solo level. Minutes on two cores, no download.
 
@@ -144,7 +156,7 @@ def _vertices(config: ConfigDict, count: int) -> None:
     config.model.network.points = count
 
 
-VARIANTS = {variant.__name__: variant for variant in (demo, paper_2d, paper_pelvis, paper, paper_3dhp)}
+VARIANTS = {variant.__name__: variant for variant in (demo, paper_2d, paper_pelvis, paper, paper_8gpu, paper_3dhp)}
 ROWS = {
     **{row.__name__: row for row in (softmax, lt_fitting, no_regularisers, r50_224, synthetic)},
     **{f"heatmap_{grid}": functools.partial(_heatmap, grid=grid) for grid in (16, 32, 64)},
