@@ -5,13 +5,15 @@ from __future__ import annotations
 import argparse
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
+from hmr_cli.cluster import add_device_options, cluster_settings, set_up_devices
 from hmr_cli.options import LEVELS, add_lmt_options, add_output_options, add_predictor_options, at_least, first_given
-from hmr_cli.status import DONE
+from hmr_cli.status import DONE, FAILED, complain
 
 if TYPE_CHECKING:
     from hmr_core.evaluation.tables import Table
+    from hmr_core.scene import Predictor
 
 _DATASETS = ("h36m", "panoptic", "mupots", "3dpw", "3dhp")
 _BELONGS_TO = {
@@ -32,7 +34,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_output_options(parser)
     add_predictor_options(parser)
     parser.add_argument("--overlays", type=at_least(0), default=24, metavar="N", help="draw the first N scenes (24)")
-    parser.add_argument("--batch-size", type=at_least(1), default=1, metavar="N", help="scenes to predict at once (1)")
+    parser.add_argument(
+        "--batch-size",
+        type=at_least(1),
+        metavar="N",
+        help="scenes to predict at once (1, or 2 for each of many devices)",
+    )
     synthetic = parser.add_argument_group("synthetic benchmark")
     synthetic.add_argument("--level", choices=LEVELS, help="by default full, or the one that a demo trains on")
     synthetic.add_argument("--scenes", type=at_least(1), metavar="N", help="how many (500)")
@@ -46,11 +53,29 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     lmt = parser.add_argument_group("LMT")
     lmt.add_argument("--boxes", choices=["found", "dataset"], help="where people's boxes come from")
     add_lmt_options(lmt)
+    add_device_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    from hmr_cli.contestants import prepare
+    from hmr_core.devices import scenes_at_once
     from hmr_core.evaluation.folder import PAGE_NAME
+    from hmr_core.training import hosts
+    from hmr_core.training.errors import TrainingError
+
+    _check(args)
+    set_up_devices(args)
+    args.batch_size = args.batch_size or scenes_at_once()
+    try:
+        (_score if len(args.runs) == 1 else _compare)(args)
+    except TrainingError as error:  # another process failed
+        complain(error)
+        return FAILED
+    if hosts.is_first():
+        print(f"The report is {args.out / PAGE_NAME}.")
+    return DONE
+
+
+def _check(args: argparse.Namespace) -> None:
     from smpl_jax.errors import InputError
 
     for option, benchmarks in _BELONGS_TO.items():
@@ -63,15 +88,31 @@ def run(args: argparse.Namespace) -> int:
             raise InputError(f"--out is the folder of {name}, which a report there would replace. Choose another.")
     if len(set(args.runs)) < len(args.runs):
         raise InputError("A run is named twice. Name each once.")
+    one_network = len(args.runs) == 1 and Path(_source(args.runs[0])).suffix.lower() != ".npz"
+    if cluster_settings(args) and not one_network:
+        raise InputError(
+            "Several processes share the scenes of one run's weights. Score stored results, and compare report "
+            "folders, in a single process."
+        )
 
-    if len(args.runs) > 1:
-        _compare(args)
-    else:
-        folder = _report_folder(Path(args.runs[0]))
-        report = prepare(str(folder / "results.npz") if folder else args.runs[0], args).score(args.out)
+
+def _score(args: argparse.Namespace) -> None:
+    from hmr_cli.contestants import prepare
+    from hmr_core.evaluation.running import assist
+    from hmr_core.training import hosts
+
+    with hosts.together():
+        contestant = prepare(_source(args.runs[0]), args)
+    if hosts.is_first():
+        report = contestant.score(args.out)
         _print_scores(report.title, report.flags, report.scores_table())
-    print(f"The report is {args.out / PAGE_NAME}.")
-    return DONE
+    else:
+        assist(cast("Predictor", contestant.method), contestant.benchmark, args.batch_size)
+
+
+def _source(name: str) -> str:
+    folder = _report_folder(Path(name))
+    return str(folder / "results.npz") if folder else name
 
 
 def _report_folder(path: Path) -> Path | None:

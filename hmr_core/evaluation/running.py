@@ -13,6 +13,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from hmr_core.devices import devices
 from hmr_core.evaluation import folder, ledger
 from hmr_core.evaluation.benchmark import Benchmark
 from hmr_core.evaluation.papers import Difference
@@ -20,14 +21,14 @@ from hmr_core.evaluation.pictures import Illustrator
 from hmr_core.evaluation.predictions import ResultsFile
 from hmr_core.evaluation.progress import Progress
 from hmr_core.evaluation.report import Report
+from hmr_core.evaluation.sharing import predict_scenes
 from hmr_core.io import results
 from hmr_core.io.atomic import replacing
 from hmr_core.io.photos import OVERLAYS
-from hmr_core.pipeline import run_predictor
 from hmr_core.prefetch import core_count
-from hmr_core.scene import Predictor
+from hmr_core.scene import People, Predictor, Scene
 from hmr_core.subjects import overlap
-from smpl_jax.errors import InputError
+from hmr_core.training import hosts
 
 _FEW_GROUPS = 10
 
@@ -66,36 +67,49 @@ def evaluate(
 ) -> Report:
     """Runs a predictor, from where it stopped if it has been run into this folder before.
 
+    With several hosts, the first calls this and the others `assist`.
+
     Args:
         files: A digest of each file that the predictor was made of, by what to call it if it changes.
         batch_size: How many scenes the predictor is handed at once.
     """
-    scenes, model, started = benchmark.scenes, predictor.describe(), time.perf_counter()
+    model, started = predictor.describe(), time.perf_counter()
     identity = identity_of(model, benchmark, files)
-    progress = Progress(output.folder, predictor, benchmark, identity, output.overwrite)
-    for scene, people in progress.earlier():
+    with hosts.together():
+        progress = Progress(output.folder, predictor, benchmark, identity, output.overwrite)
+        for scene, people in progress.earlier():
+            benchmark.add(scene, people)
+            output.on_scene()
+    resumed = len(progress.seconds)
+
+    def take(scene: Scene, people: People, seconds: float) -> None:
+        compiling = len(progress.seconds) < resumed + batch_size * jax.process_count()
+        progress.add(scene, people, -seconds if compiling else seconds)
         benchmark.add(scene, people)
         output.on_scene()
-    resumed = len(progress.seconds)
+
     try:
-        rest = range(resumed, len(scenes))
-        for found in run_predictor(predictor, scenes.__getitem__, rest, output.folder, 0, batch_size):
-            if isinstance(found, InputError):
-                raise found  # a score that left the image out would not be the benchmark's
-            compiling = len(progress.seconds) < resumed + batch_size
-            progress.add(found.scene, found.people, -found.seconds if compiling else found.seconds)
-            benchmark.add(found.scene, found.people)
-            output.on_scene()
+        predict_scenes(predictor, benchmark.scenes, resumed, batch_size, take)
     finally:
         progress.save()
 
-    stored = progress.join()
-    run = {"device": jax.devices()[0].device_kind, "seconds": round(time.perf_counter() - started, 1)}
-    run |= {"resumed_after": f"{resumed} scenes"} if resumed else {}
-    speed = _speed(progress.seconds, benchmark, model, batch_size)
-    report = _finish(benchmark, stored, model | run, output, speed=speed, identity=identity)
-    progress.forget()
+    with hosts.together():
+        stored = progress.join()
+        run = {"device": jax.devices()[0].device_kind, "seconds": round(time.perf_counter() - started, 1)}
+        run |= {"resumed_after": f"{resumed} scenes"} if resumed else {}
+        speed = _speed(progress.seconds, benchmark, model, batch_size)
+        report = _finish(benchmark, stored, model | run, output, speed=speed, identity=identity)
+        progress.forget()
     return report
+
+
+def assist(predictor: Predictor, benchmark: Benchmark, batch_size: int = 1) -> None:
+    """Predicts a host's share of the scenes for the first host's `evaluate`, and waits until the report is written."""
+    with hosts.together():
+        pass
+    predict_scenes(predictor, benchmark.scenes, 0, batch_size, lambda *_: None)
+    with hosts.together():
+        pass
 
 
 def evaluate_file(stored: ResultsFile, benchmark: Benchmark, output: Output, files: Mapping[str, str]) -> Report:
@@ -176,15 +190,17 @@ def _interval_rule(count: int, unit: str) -> str:
 def _speed(seconds: Sequence[float], benchmark: Benchmark, model: Mapping[str, Any], batch_size: int) -> dict[str, Any]:
     times, views, device = np.array(seconds), benchmark.scenes[0].views, jax.devices()[0]
     warm: dict[str, Any] = {"median": np.median, "mean": np.mean} if (times > 0).any() else {}
+    count, first_batches = min(len(devices()), batch_size), times[: batch_size * jax.process_count()]
     fitting = "included" if "fit" in model else "none: the method does not fit"
     return {
         **{f"{name}_seconds_per_scene": round(float(of(times[times > 0])), 4) for name, of in warm.items()},
-        "first_call_seconds_with_compiling": round(float(-times[:batch_size].sum()), 2),
+        "first_call_seconds_with_compiling": round(float(-first_batches.sum() / jax.process_count()), 2),
         "timed": "from images in memory to meshes on the host, while threads read the next images",
         "fitting": fitting,
         "batch_size": batch_size,
         "first_scene": f"{len(views)} view{'s' * (len(views) > 1)} of {views[0].size[0]}x{views[0].size[1]} pixels",
         **({"network_input": "{}x{} pixels".format(*model["canvas"])} if "canvas" in model else {}),
         "hardware": f"{device.device_kind}, on a host with {core_count()} {platform.machine()} cores",
+        **({"devices_per_host": count, "hosts": jax.process_count()} if count * jax.process_count() > 1 else {}),
         "jax": jax.__version__,
     }
