@@ -24,6 +24,7 @@ from hmr_core.training.task import Group, TrainConfig
 from hmr_core.training.trainer import train
 
 AUGMENTED = {"augment.flip": 0.5, "augment.zoom": "0.8,1.8", "augment.shift": 0.15, "augment.colour": 0.3}
+AUGMENTED |= {"occlusion.placement": "keypoint"}
 OPEN_BODY = {f"body.{name}": value for name, value in vars(BodyConfig()).items()}
 
 

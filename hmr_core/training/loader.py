@@ -142,7 +142,7 @@ def _examples(example: Callable[[int, int, int], Any], seed: int, batch_size: in
     """Replaces an unreadable example by that of a slot beyond the batch, on which all hosts and resumes agree."""
 
     def readable(step: int, slot: int) -> tuple[Any, _Faults]:
-        faults = []
+        faults: _Faults = []
         for attempt in range(_ATTEMPTS):
             try:
                 return example(seed, step, slot + attempt * batch_size), faults

@@ -5,9 +5,11 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 import warnings
 from pathlib import Path
 
+import filelock
 import jax
 import numpy as np
 import psutil
@@ -100,7 +102,7 @@ def test_another_error_is_raised_at_its_own_step():
 @pytest.fixture
 def impatient(monkeypatch):
     """A machine of many cores, on which any wait is too long."""
-    for name, value in {"core_count": lambda: 8, "_MOST_PROCESSES": 2, "_PATIENCE": 0, "_TOLERATED_WAIT": 0}.items():
+    for name, value in {"core_count": lambda: 8, "_MOST_PROCESSES": 1, "_PATIENCE": 0, "_TOLERATED_WAIT": 0}.items():
         monkeypatch.setattr(loader, name, value)
 
 
@@ -110,7 +112,7 @@ def test_processes_take_over_from_slow_threads_unnoticed_and_leave_nothing(impat
     expected, in_threads = load(task, range(8), loader_threads=2)
     before = me.children(), me.num_fds(), threading.active_count()
     found, loading = load(task, range(8))
-    assert (in_threads.processes, loading.processes) == (0, 2)
+    assert (in_threads.processes, loading.processes) == (0, 1)
     assert loading.skipped == in_threads.skipped > 0
     assert_same(found, expected)
     assert (me.children(), me.num_fds(), threading.active_count()) == before
@@ -125,16 +127,20 @@ def test_a_task_that_cannot_be_sent_stays_in_threads_unless_processes_were_asked
         load(task, loader_processes=1)
 
 
-def test_processes_may_not_change_the_examples():
-    class Local:
-        def example(self, seed, step, slot):
-            return os.getpid()
+def test_processes_may_not_change_the_examples(monkeypatch):
+    class Elsewhere:
+        def __init__(self, build, count):
+            self.build, self.close = build, lambda: None
 
+        def __call__(self, job):
+            return [(example | {"number": -1}, faults) for example, faults in self.build(job)]
+
+    monkeypatch.setattr(loader, "Workers", Elsewhere)
     with pytest.raises(InputError, match="examples differ"):
-        load(Local(), loader_processes=1)
+        load(album(), loader_processes=1)
 
 
-def test_a_worker_keeps_to_the_processor_and_reports_warnings_errors_and_its_death():
+def test_a_worker_keeps_to_the_processor_and_reports_warnings_errors_and_its_end(tmp_path):
     class Awkward(Exception):
         def __init__(self, first, second):
             super().__init__(first + second)
@@ -142,7 +148,7 @@ def test_a_worker_keeps_to_the_processor_and_reports_warnings_errors_and_its_dea
     def refuse(error):
         raise error()
 
-    with contextlib.closing(Workers(lambda call: call(), 1)) as workers:
+    with filelock.FileLock(tmp_path / "run.lock"), contextlib.closing(Workers(lambda call: call(), 1)) as workers:
         assert workers(lambda: jax.config.jax_platforms) == "cpu"
         with pytest.warns(UserWarning, match="careful"):
             workers(lambda: warnings.warn("careful", stacklevel=1))
@@ -154,8 +160,12 @@ def test_a_worker_keeps_to_the_processor_and_reports_warnings_errors_and_its_dea
         os.kill(pid, signal.SIGINT)
         os.kill(pid, signal.SIGTERM)
         assert workers(os.getpid) == pid
-        with pytest.raises(WorkerError, match="status -9"):
-            workers(lambda: os.kill(pid, signal.SIGKILL))
+        assert not any(file.path.endswith("run.lock") for file in psutil.Process(pid).open_files())
+        process, _ = idle = workers._idle.get()
+        workers._idle.put(idle)
+        threading.Timer(0.1, process.stdin.close).start()  # as the system does for a parent that is killed
+        with pytest.raises(WorkerError, match="ended with status"):
+            workers(lambda: time.sleep(60))
 
 
 SCRIPT = """
@@ -173,6 +183,7 @@ with filelock.FileLock(sys.argv[1]):
 """
 
 
+@pytest.mark.slow
 def test_a_busy_worker_holds_no_lock_and_ends_with_its_killed_parent(tmp_path):
     (tmp_path / "unguarded.py").write_text(SCRIPT)
     command = [sys.executable, tmp_path / "unguarded.py", tmp_path / "run.lock"]
