@@ -25,6 +25,7 @@ _FORMATS = {
     "jax": (".jax", ("views",)),
     "weights": (".safetensors", ()),
 }
+_REFITTED_AT_ONCE = 256
 _GENDERS = {"female": r"female|_f_", "male": r"male|_m_"}
 
 
@@ -95,6 +96,8 @@ def _results(args: argparse.Namespace, destination: "Destination") -> tuple[list
     recording = read_recording(args.input, args.up).only(args.source, args.track)
     if args.format == "coco":
         results = coco_results(_on_body(args, recording)[0] if args.body else recording, args.annotations)
+        if results and not args.annotations:
+            print("The image ids are from COCO's file names, or else counted. --annotations FILE gives that file's.")
         return [Output("keypoints", lambda path: write_coco(path, results))], {"format": "coco"}
     name = Path(args.body or "").name.lower()
     gender = args.gender or next((own for own, pattern in _GENDERS.items() if re.search(pattern, name)), "neutral")
@@ -106,7 +109,11 @@ def _results(args: argparse.Namespace, destination: "Destination") -> tuple[list
 
 def _on_body(args: argparse.Namespace, recording: "Recording") -> tuple["Recording", "BodyModel"]:
     """Returns the body to export, and the results as its parameters."""
+    import numpy as np
+    from tqdm import tqdm
+
     import smpl_jax
+    from hmr_core.capture.fitters import joined, selected
     from hmr_core.export.formats import SMPL_FORMATS
     from hmr_core.export.refit import refit
 
@@ -119,7 +126,9 @@ def _on_body(args: argparse.Namespace, recording: "Recording") -> tuple["Recordi
         )
     if body.fingerprint == own.fingerprint or not len(recording.people):
         return recording, body
-    people = refit(recording.people, own, body)
+    blocks = np.array_split(np.arange(len(recording.people)), math.ceil(len(recording.people) / _REFITTED_AT_ONCE))
+    progress = tqdm(blocks, "Refitting", disable=None, leave=False)
+    people = joined([refit(selected(recording.people, rows), own, body) for rows in progress])
     assert people.residual is not None
     mean, worst = 1000 * people.residual.mean(), 1000 * people.residual.max()
     print(f"Refitted {len(people)} bodies to {args.body}. Residual: {mean:.1f} mm on average, {worst:.1f} mm at worst.")

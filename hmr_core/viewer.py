@@ -41,17 +41,18 @@ class Viewer:
         self.server.scene.set_up_direction("+y")
         self.server.initial_camera.fov = _FIELD_OF_VIEW
 
-        gui = self.server.gui
+        gui: Any = self.server.gui  # mypy cannot see the setters of viser's handles
         gui.configure_theme(show_logo=False, show_share_button=False)
         first = next((source for source in recording.sources if len(source.rows)), recording.sources[0])
-        self.source = gui.add_dropdown("Source", list(self._sources), first.name)
+        self.source = gui.add_dropdown("Source", list(self._sources), initial_value=first.name)
         self.slider = gui.add_slider("Time", min=0, max=1, step=1, initial_value=0, marks=())
         self.playing = gui.add_checkbox("Play", False)
-        self._speed = gui.add_dropdown("Speed", list(_SPEEDS), "1x")
+        self._speed = gui.add_dropdown("Speed", list(_SPEEDS), initial_value="1x")
         self._status = gui.add_text("Showing", "", disabled=True)
 
         self._scenery: list[Any] = []
         self._people: dict[int, tuple[Any, Any]] = {}
+        self._times, self._duration = np.zeros(1), 0.0
         self._open(first)
         self.update()
 
@@ -115,14 +116,15 @@ class Viewer:
         keypoints = stage.place(self._recording.people.keypoints3d[source.rows])
         seen = keypoints if len(keypoints) else np.zeros((1, len(COCO), 3))
         low, high = np.percentile(seen.reshape(-1, 3), [1, 99], axis=0)
-        floor = np.percentile(seen[:, _ANKLES, 1].min(1), 10) - _ANKLE_HEIGHT
+        floor = np.percentile(seen[:, _ANKLES, 1].min(1), 5) - _ANKLE_HEIGHT
         centre, size = (low + high) / 2, 2 * np.ceil(np.abs(np.vstack([eyes, low]) - (low + high) / 2).max()) + 4
         place = centre[0].round(), floor, centre[2].round()
         self._scenery.append(scene.add_grid("/floor", size, size, plane="xz", position=place))
 
         position, target = _viewpoint(low, high, eyes)
-        for camera in (self.server.initial_camera, *(client.camera for client in self.server.get_clients().values())):
-            camera.position, camera.look_at = position, target
+        views: list[Any] = [client.camera for client in self.server.get_clients().values()]
+        for view in (self.server.initial_camera, *views):
+            view.position, view.look_at = position, target
 
     def _draw(self, index: int) -> None:
         source, scene = self._source, self.server.scene
@@ -137,7 +139,7 @@ class Viewer:
             if track in self._people:
                 self._people[track][0].vertices = vertices.astype(np.float32)
             else:
-                colour = tuple(int(value) for value in PALETTE[track % len(PALETTE)])
+                colour = PALETTE[track % len(PALETTE)].astype(np.uint8)
                 self._people[track] = (
                     scene.add_mesh_simple(f"/person{track}", vertices, np.asarray(self._body.faces), color=colour),
                     scene.add_label(f"/person{track}_name", str(track), anchor="bottom-center"),
@@ -157,8 +159,10 @@ def _viewpoint(
     near = eyes[np.linalg.norm(eyes - centre, axis=1) < 5 * radius]
     points = np.vstack([centre - radius / 1.5, centre + radius / 1.5, near])
     target = (points.min(0) + points.max(0)) / 2
-    towards = eyes[0] - centre if len(eyes) else np.zeros(3)
-    heading, slope = np.arctan2(towards[0], towards[2]) + np.radians(40), np.radians(22)
+    # Halfway to the next camera, none stands in the way.
+    bearings = np.arctan2(*(eyes - centre).T[::2]) if len(eyes) else np.zeros(1)
+    room = np.min((bearings[1:] - bearings[0]) % (2 * np.pi), initial=np.radians(80))
+    heading, slope = bearings[0] + room / 2, np.radians(22)
     direction = np.array([np.sin(heading) * np.cos(slope), np.sin(slope), np.cos(heading) * np.cos(slope)])
     return target + direction * np.linalg.norm(points - target, axis=1).max() / np.tan(_FIELD_OF_VIEW / 2), target
 

@@ -84,7 +84,7 @@ class Recording:
             model = OPEN
         elif model is None and not (model := Locations.find().file("smpl_neutral")).exists():
             raise InputError(f"{self.path} holds {self.fingerprint.name}'s parameters. Name its file with --body FILE.")
-        body = smpl_jax.load(os.fspath(model), self.people.betas.shape[1])
+        body = smpl_jax.load(str(model), self.people.betas.shape[1])
         body.fingerprint.require(self.fingerprint, ("shape_space",), f"the results in {self.path}")
         return body
 

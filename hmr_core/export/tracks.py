@@ -16,8 +16,8 @@ LONGEST_GAP = 1.5
 """Seconds for which someone may go unseen and still count as there."""
 
 MAX_FRAMES = 1_000_000
-# Containers round their times, often to a millisecond. Times this near an even rate's, in frames, are meant as those.
-_ROUNDING = 0.13
+# Containers round their times, often to a millisecond. Times this near an even rate's are meant as those.
+_ROUNDING = 1.1e-3
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -68,7 +68,7 @@ class Track:
         if not (rate := rate or self.rate):
             return self
         known = self.times * rate
-        if np.abs(known - known.round()).max() < _ROUNDING and np.diff(known.round()).all():
+        if np.abs(known - known.round()).max() < _ROUNDING * rate and np.diff(known.round()).all():
             known = known.round()
         if known[-1] - known[0] > MAX_FRAMES:
             raise InputError(

@@ -1,7 +1,18 @@
+import functools
+
 import numpy as np
 import pytest
 
+import smpl_jax
 from tests.export.recordings import Actor, write_results
+
+
+@pytest.fixture(scope="module", autouse=True)
+def bodies_read_once():
+    """Reading the body's file is most of a small export's time."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(smpl_jax, "load", functools.cache(smpl_jax.load))
+        yield
 
 
 @pytest.fixture(scope="session")

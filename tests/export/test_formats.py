@@ -65,6 +65,7 @@ def test_a_far_tilted_rig_stands_upright_with_its_cameras(stand_in_file, tmp_pat
         assert furthest(pixels, CAMERA.looking_at(actor.place, position=np.array(position)).project(true)) < 0.02
 
 
+@pytest.mark.slow
 def test_a_glb_follows_the_joints_of_a_shape_that_varies(open_body, actors, tmp_path):
     rows = actors[1].rows("clip", 0, [0, 1, 2], [0.0, 0.1, 0.2])
     rows["betas"] += np.float32([[0], [1], [-1]])
