@@ -1,6 +1,7 @@
 """Options that several subcommands share."""
 
 import argparse
+import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -17,8 +18,16 @@ def at_least(lowest: int) -> Callable[[str], int]:
     return whole_number
 
 
-def add_predictor_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--body", metavar="FILE", help="the SMPL file of the weights, if not where their config says")
+def above_zero(text: str) -> float:
+    if not 0 < float(text) < math.inf:
+        raise argparse.ArgumentTypeError("must be above 0")
+    return float(text)
+
+
+def add_predictor_options(
+    parser: argparse.ArgumentParser, body: str = "the SMPL file of the weights, if not where their config says"
+) -> None:
+    parser.add_argument("--body", metavar="FILE", help=body)
     parser.add_argument("--threshold", type=float, metavar="SCORE", help="the lowest score to keep, from 0 to 1")
 
 
@@ -42,9 +51,3 @@ def add_output_options(parser: argparse.ArgumentParser) -> None:
 def first_given(args: argparse.Namespace, names: Sequence[str]) -> str | None:
     """Returns the first of these options that the user gave, as it is typed."""
     return next((f"--{name.replace('_', '-')}" for name in names if getattr(args, name) is not None), None)
-
-
-def claim_results(args: argparse.Namespace) -> None:
-    from hmr_core.evaluation.folder import claim
-
-    claim(args.out, args.overwrite)

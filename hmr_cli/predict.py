@@ -1,21 +1,36 @@
-"""Recover every person's mesh from photos or a calibrated take, and write overlays and results.npz."""
+"""Recover every person's mesh from photos, video or a calibrated take, and write overlays and results.npz."""
 
 import argparse
 import re
 from pathlib import Path
 
-from hmr_cli.options import add_lmt_options, add_output_options, add_predictor_options, claim_results
+from hmr_cli.options import (
+    above_zero,
+    add_lmt_options,
+    add_output_options,
+    add_predictor_options,
+    at_least,
+    first_given,
+)
 from hmr_cli.rig_options import add_rig_options
-from hmr_cli.status import DONE, MISTAKE, complain
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("inputs", type=Path, nargs="+", metavar="PHOTO_OR_FOLDER", help="or one take's folder")
+    parser.add_argument("inputs", type=Path, nargs="*", metavar="INPUT", help="photos, videos and folders, or one take")
     parser.add_argument("--weights", metavar="W", help="a run folder, a weights file or a .pth; LMT's for a take")
     add_output_options(parser)
-    add_predictor_options(parser)
+    add_predictor_options(
+        parser, "the weights' SMPL file, or for weights on the open body, one to refit the results to"
+    )
     parser.add_argument("--focal", type=float, metavar="PX", help="the focal length in pixels; assumed otherwise")
-    parser.add_argument("--no-overlays", action="store_true", help="write only results.npz")
+    parser.add_argument("--no-overlays", action="store_true", help="write only the results")
+    parser.add_argument("--tiles", type=at_least(2), metavar="N", help="find small people in parts enlarged N times")
+
+    add = parser.add_argument_group("video").add_argument
+    add("--smooth", action=argparse.BooleanOptionalAction, help="by default one camera's motion is, and a take's not")
+    add("--top-view", action="store_true", help="add a view from above to the overlay video, which shows depth")
+    add("--camera", type=at_least(0), metavar="N", help="record from this machine's camera N, until Ctrl-C")
+    add("--seconds", type=above_zero, metavar="S", help="or for this long")
 
     add = parser.add_argument_group("predicting from a take").add_argument
     rig_only = [
@@ -24,7 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         *add_lmt_options(parser.add_argument_group("LMT")),
         add("--skip-checks", action="store_true", default=None, help="go on even if the rig seems wrong"),
     ]
-    parser.set_defaults(rig_only={action.dest: action.option_strings[0] for action in rig_only})
+    parser.set_defaults(rig_only={action.dest: action.option_strings[0] for action in rig_only if action.dest != "fps"})
     # Otherwise argparse takes the value in `--up -y` for an option.
     parser._negative_number_matcher = re.compile(r"-[xyzXYZ]$|-\.?\d")
 
@@ -32,58 +47,31 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from smpl_jax.errors import InputError
 
+    if args.top_view and args.no_overlays:
+        raise InputError("--top-view is drawn into the overlay video, which --no-overlays leaves out. Omit one.")
     if args.calibration is None:
-        if given := [option for name, option in args.rig_only.items() if getattr(args, name) is not None]:
-            raise InputError(f"{given[0]} is for a take from several cameras. Add --calibration FILE, or omit it.")
-        return _run_on_photos(args)
+        _check_one_camera(args)
+        from hmr_cli import camera_predict
+
+        return camera_predict.run(args)
     if args.focal is not None:
         raise InputError("--focal is for photos, and the calibration has each camera's focal length. Omit it.")
+    if option := first_given(args, ("camera", "seconds", "tiles")):
+        raise InputError(f"{option} is for one camera, not for a take with --calibration. Omit it.")
     from hmr_cli import rig_predict
 
     return rig_predict.run(args)
 
 
-def _run_on_photos(args: argparse.Namespace) -> int:
-    from tqdm import tqdm
-
-    import bmp_jax
-    from hmr_core.io import results
-    from hmr_core.io.photos import OVERLAYS, check_focal, list_photos, read_photo
-    from hmr_core.pipeline import run_predictor
+def _check_one_camera(args: argparse.Namespace) -> None:
+    from hmr_core.io.video import is_video
     from smpl_jax.errors import InputError
 
-    photos = list_photos(args.inputs, args.out)
-    if args.focal is not None:
-        check_focal(args.focal, photos.values())
-    bmp = bmp_jax.load("starter" if args.weights is None else args.weights, args.body, threshold=args.threshold)
-    writer = results.ResultsWriter(bmp)
-    claim_results(args)
-
-    found = run_predictor(
-        bmp,
-        lambda source: read_photo(source, photos[source], args.focal),
-        photos,
-        args.out / OVERLAYS,
-        0 if args.no_overlays else None,
-    )
-    done = failed = 0
-    try:
-        for source, result in zip(
-            photos, tqdm(found, total=len(photos), unit="photo", disable=None, leave=False), strict=True
-        ):
-            if isinstance(result, InputError):
-                complain(result)
-                writer.add_unreadable(source)
-                failed += 1
-            else:
-                writer.add(result.scene.views[0], result.people)
-                done += 1
-    finally:
-        if done:  # whatever stopped the run, what was found is kept
-            writer.write(args.out / results.FILE_NAME, complete=done + failed == len(photos))
-
-    if done:
-        print(f"People found: {writer.rows}. Photos done: {done} of {len(photos)}. The results are in {args.out}.")
-        if args.focal is None and writer.rows:
-            print("Distances rest on an assumed focal length. Give --focal if you know it.")
-    return MISTAKE if failed else DONE
+    if given := [option for name, option in args.rig_only.items() if getattr(args, name) is not None]:
+        raise InputError(f"{given[0]} is for a take from several cameras. Add --calibration FILE, or omit it.")
+    if not args.inputs and args.camera is None:
+        raise InputError("Name photos, videos or folders, or a live camera with --camera 0.")
+    if args.seconds is not None and args.camera is None:
+        raise InputError("--seconds is how long a live camera is recorded. Add --camera 0, or omit it.")
+    if args.fps is not None and not any(is_video(path) or not path.suffix or path.is_dir() for path in args.inputs):
+        raise InputError("--fps is for a take or a folder of frames. Name the folder, or omit it.")

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import argparse
 import dataclasses
-import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from hmr_cli.options import above_zero
 
 if TYPE_CHECKING:
     import numpy as np
@@ -46,7 +47,7 @@ def add_rig_options(parser: argparse.ArgumentParser) -> list[argparse.Action]:
         add("--keypoints", type=Path, metavar="DIR", help="OpenPose-style JSON: DIR/<camera>/*.json, a file a frame"),
         add("--offset", type=_offset, metavar="CAMERA=N", help="its frame f + N shows the others' frame f", **several),
         add("--exclude", metavar="CAMERA", help="cameras to leave out", **several),
-        add("--fps", type=_frame_rate, metavar="F", help="the frame rate, for folders of frames"),
+        add("--fps", type=above_zero, metavar="F", help="the frame rate, for folders of frames"),
     ]
 
 
@@ -109,9 +110,3 @@ def _offset(text: str) -> tuple[str, int]:
     if not name or not frames.removeprefix("-").removeprefix("+").isdecimal():
         raise argparse.ArgumentTypeError(f"{text!r} must be a camera and a whole number of frames, as in cam02=-3")
     return name, int(frames)
-
-
-def _frame_rate(text: str) -> float:
-    if not 0 < float(text) < math.inf:
-        raise argparse.ArgumentTypeError("must be above 0")
-    return float(text)

@@ -1,127 +1,117 @@
 """`predict` for a calibrated take: find and track its people, give each one shape, and draw all views."""
 
 import argparse
-import collections
+import dataclasses
+import itertools
 import warnings
 from collections.abc import Container, Iterable, Iterator
-from typing import Any, TypeVar
+from pathlib import Path
+from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
 from hmr_cli.methods import load_lmt
-from hmr_cli.options import LMT_OPTIONS, claim_results, first_given
+from hmr_cli.options import LMT_OPTIONS, first_given
+from hmr_cli.other_body import Residuals, body_to_refit_to
+from hmr_cli.progress import progress_bar, suggest_encoder
+from hmr_cli.resuming import digest, footage_digest, progress_in
 from hmr_cli.rig_options import Rig, detect_sample, diagnose, open_rig
+from hmr_cli.rig_results import RigResults
 from hmr_cli.status import DONE
 from hmr_core.bodies import BodyConfig, body_for_weights
 from hmr_core.capture import footage
-from hmr_core.capture.fitters import BAD_RESIDUAL, KeypointFitter, PointFitter, nobody, with_meshes
+from hmr_core.capture.fitters import KeypointFitter, PointFitter
 from hmr_core.capture.matching import Found
-from hmr_core.capture.overlays import write_overlays
-from hmr_core.capture.performance import Performance, split
-from hmr_core.capture.reprojection import ReprojectionErrors
+from hmr_core.capture.overlays import Illustrator
+from hmr_core.capture.performance import fitted
+from hmr_core.capture.steadying import steadied
+from hmr_core.capture.tracks import ASSUMED_FRAME_RATE, Tracks
 from hmr_core.capture.vertical import parse_up
+from hmr_core.devices import scenes_at_once
+from hmr_core.export.refit import refit
 from hmr_core.io import results
+from hmr_core.io.journal import Entry, Journal
 from hmr_core.io.photos import OVERLAYS
-from hmr_core.scene import People, SceneKey
+from hmr_core.prefetch import prefetch
+from hmr_core.scene import SceneKey
+from hmr_core.weights import STARTER
 from smpl_jax import BodyModel
 from smpl_jax.errors import InputError
 
-Item = TypeVar("Item")
-Frames = Iterator[tuple[int, People]]
-
-_IF_NETWORK_FINDS_NOBODY = (
-    "The weights may not suit this footage: lower --threshold to see their best guess. Or the calibration has a "
-    "mistake, such as its unit or swapped cameras, which --keypoints DIR would name."
-)
 _DOUBTFUL_UP = 45.0  # degrees from the estimate
-
-
-class _Record:
-    """The results so far, with what is to be said of them."""
-
-    def __init__(self, rig: Rig, body: BodyModel, method: dict[str, Any], up: np.ndarray) -> None:
-        self._rig, self._errors = rig, ReprojectionErrors(rig.cameras)
-        self.writer = results.RigResultsWriter(body, method, cameras=rig.cameras, up=up, frame_rate=rig.take.frame_rate)
-        self.frames = self._empty_frames = 0
-        self.tracks: set[int] = set()
-        self.bad_fits: list[dict[str, int]] = []
-
-    def keeping(self, frames: Frames) -> Frames:
-        for frame, people in frames:
-            self.writer.add(self._rig.take.name, frame, self._rig.take.time(frame), people)
-            self.frames += 1
-            self._empty_frames += not len(people)
-            self.tracks.update(people.track.tolist())
-            self._errors.add(people, (self._rig.detections or {}).get(frame, {}))
-            if people.residual is not None:
-                bad = people.track[~(people.residual < BAD_RESIDUAL)]
-                self.bad_fits += [{"frame": int(frame), "track": track} for track in bad.tolist()]
-            yield frame, people
-
-    def write(self, args: argparse.Namespace) -> None:
-        self.writer.write(
-            args.out / results.FILE_NAME,
-            complete=self.frames == len(self._rig.take.frames),
-            calibration={"format": self._rig.calibration.format, "unit": self._rig.calibration.unit},
-            offsets=dict(args.offset or []),
-            up_estimated=args.up is None,
-            reprojection_error=self._errors.summary(),
-            bad_fits=self.bad_fits,
-        )
-
-    def report(self, threshold: float | None) -> None:
-        if not self.writer.rows:
-            advice = f"Lower --threshold from {threshold:g}, or run" if threshold else "Run"
-            advice = _IF_NETWORK_FINDS_NOBODY if self._rig.detections is None else f"{advice} hmr check on this take."
-            warnings.warn(f"Nobody was seen by two cameras at once. {advice}", stacklevel=1)
-            return
-        width = max(map(len, [*self._rig.cameras, "camera"]))
-        print(f"Reprojection error, in pixels:\n  {'camera':{width}}  median    mean  matched")
-        for name, error in self._errors.summary().items():
-            median, mean = ("-" if error[key] is None else f"{error[key]:.1f}" for key in ("median", "mean"))
-            print(f"  {name:{width}}  {median:>6}  {mean:>6}  {error['matched']} of {self.writer.rows}")
-        if self._empty_frames:
-            print(f"Nobody was found in {self._empty_frames} of {self.frames} frames.")
-        if self.bad_fits:
-            warnings.warn(
-                f"{len(self.bad_fits)} of {self.writer.rows} bodies lie over {100 * BAD_RESIDUAL:.0f} cm from their "
-                f"points, first in frame {self.bad_fits[0]['frame']}. The results list them as bad_fits.",
-                stacklevel=1,
-            )
 
 
 def run(args: argparse.Namespace) -> int:
     _check_arguments(args)
     up = None if args.up is None else parse_up(args.up)
     rig = open_rig(args, args.inputs[0])
-    network = None
+    network = target = None
     if args.weights or not args.keypoints:  # the threshold is for whichever finds the people
-        network = load_lmt(args, None if args.keypoints else args.threshold)
-    body = network.body if network else body_for_weights(BodyConfig(), args.body)
+        target = body_to_refit_to(args.weights or STARTER, args.body)
+        own = argparse.Namespace(**vars(args) | {"body": None}) if target else args
+        network = load_lmt(own, None if args.keypoints else args.threshold)
+    body = target or (network.body if network else body_for_weights(BodyConfig(), args.body))
     up = _look_over(rig, network, up, args.skip_checks)
-    record = _Record(rig, body, network.describe() if network else {"method": "keypoints"}, up)
-    claim_results(args)
+    method = network.describe() if network else {"method": "keypoints"}
+    meta = results.rig_meta(body, method, rig.cameras, up, rig.take.frame_rate)
+    meta |= {"offsets": dict(args.offset or []), "up_estimated": args.up is None}
+    written = RigResults(rig, meta, Residuals(network.body) if network and target else None)
 
-    performance: Performance[Any] = Performance(rig.take.name, rig.take.frame_rate, nobody(body))
-    try:
-        if network:
-            kept = record.keeping(_by_network(rig, performance, network, up, args.threshold))
-        else:
-            kept = record.keeping(_by_keypoints(rig, performance, body, args.threshold))
-        drawn = write_overlays(kept, rig.take, rig.cameras, body.faces, args.out / OVERLAYS)
-        _exhaust(_progress(kept if args.no_overlays else drawn, rig, "fitting"))
-    finally:  # whatever stopped the run, what was found is kept
-        if network:
-            _exhaust(record.keeping(performance.remaining()))
-        if record.frames:
-            record.write(args)
+    with progress_in(args, _identity(rig, body, meta["cameras"])) as folder:
+        found, bodies = Journal(folder / "found"), Journal(folder / "fitted")
+        try:
+            rest = rig.take.frames[len(found) :]
+            frames = (
+                _by_network(rig, rest, network, up, args.threshold)
+                if network
+                else _by_keypoints(rig, rest, args.threshold)
+            )
+            _fill(found, frames, rig, "predicting" if network else "matching")
+            tracks = Tracks(found)
+            frames = _bodies(rig, tracks, network, body, len(bodies))
+            _fill(
+                bodies,
+                (_moved(each, network.body, body) for each in frames) if network and target else frames,
+                rig,
+                "fitting",
+            )
+        except BaseException:  # whatever stopped the run, what was found is kept
+            unfitted = itertools.islice(Tracks(found), len(bodies), None) if network and not target else ()
+            written.write(args.out / results.FILE_NAME, folder, itertools.chain(bodies, unfitted), complete=False)
+            raise
+        saved = _smoothed(bodies, tracks, body, folder) if args.smooth else bodies
+        if args.smooth:
+            written.write(args.out / results.RAW_NAME, folder, bodies)
+        written.write(args.out / results.FILE_NAME, folder, saved, smoothed=bool(args.smooth))
+        if not args.no_overlays:
+            with progress_bar("drawing", len(saved)) as bar:
+                illustrator = Illustrator(body, args.out / OVERLAYS, args.top_view, bar.update)
+                illustrator.draw_take(saved, rig.take, rig.cameras, up, rig.take.frame_rate or ASSUMED_FRAME_RATE)
+    _report(args, written, up)
+    return DONE
 
-    record.report(args.threshold)
+
+def _report(args: argparse.Namespace, written: RigResults, up: np.ndarray) -> None:
+    written.report(args.threshold)
+    if written.residuals:
+        written.residuals.report(args.body)
     if args.up is None:
         print(f"Up was estimated as {_as_option(up)}. Give --up if you know it.")
-    print(f"People found: {len(record.tracks)}. Frames done: {record.frames}. The results are in {args.out}.")
-    return DONE
+    if not args.no_overlays:
+        suggest_encoder()
+    print(f"People found: {len(written.tracks)}. Frames done: {written.frames}. The results are in {args.out}.")
+
+
+def _identity(rig: Rig, body: BodyModel, cameras: dict[str, Any]) -> dict[str, Any]:
+    seen = (rig.detections or {}).items()
+    keypoints = (f"{frame} {name}".encode() + rows.tobytes() for frame, views in seen for name, rows in views.items())
+    return {
+        "the take's name": rig.take.name,
+        **{f"the footage of {name}": footage_digest(each) for name, each in rig.take.footage.items()},
+        "--calibration": digest([results.meta_text(cameras), str(rig.take.frame_rate)]),
+        "--keypoints": digest(keypoints),
+        "--body": body.fingerprint,
+    }
 
 
 def _look_over(rig: Rig, network: Any, up: np.ndarray | None, skip_checks: bool) -> np.ndarray:
@@ -150,7 +140,7 @@ def _as_option(up: np.ndarray) -> str:
 
 
 def _check_arguments(args: argparse.Namespace) -> None:
-    if len(args.inputs) > 1:
+    if len(args.inputs) != 1:
         raise InputError("--calibration takes one input: the folder that holds a video or a folder for each camera.")
     if args.keypoints and not args.weights and (option := first_given(args, LMT_OPTIONS)):
         raise InputError(f"{option} serves LMT, which --keypoints alone does not run. Add --weights, or omit it.")
@@ -166,30 +156,57 @@ def _matched(rig: Rig, frame: int, views: Container[str], threshold: float | Non
     return [person for person in footage.match(rig.cameras, seen) if person.score >= (threshold or 0)]
 
 
-def _by_keypoints(rig: Rig, performance: Performance[Found], body: BodyModel, threshold: float | None) -> Frames:
-    for frame in _progress(rig.take.frames, rig, "matching"):
-        performance.add(frame, _matched(rig, frame, rig.cameras, threshold))
-    return performance.bodies(KeypointFitter(body, list(rig.cameras.values())))
+def _by_keypoints(rig: Rig, frames: list[int], threshold: float | None) -> Iterator[Entry]:
+    for frame in frames:
+        columns = footage.as_columns(_matched(rig, frame, rig.cameras, threshold))
+        yield Entry(rig.take.name, frame, rig.take.time(frame), columns)
 
 
-def _by_network(
-    rig: Rig, performance: Performance[People], network: Any, up: np.ndarray, threshold: float | None
-) -> Frames:
-    for frame, images in _progress(rig.take.images(), rig, "predicting"):
-        scene = footage.scene_of(SceneKey("take", sequence=rig.take.name, frame=frame), rig.cameras, images, up)
-        found = None if rig.detections is None else _matched(rig, frame, images, threshold)
-        in_sight = len(scene.views) > 1 and found != []
-        performance.add(
-            frame, split(footage.predict_scene(network, scene, list(rig.cameras), found)) if in_sight else []
-        )
+def _by_network(rig: Rig, frames: list[int], network: Any, up: np.ndarray, threshold: float | None) -> Iterator[Entry]:
+    images = rig.take.images(frames)
+    decoded = prefetch(lambda _: next(images), frames, threads=1, ahead=scenes_at_once())
+    while batch := list(itertools.islice(decoded, scenes_at_once())):
+        jobs = {}
+        for frame, views in batch:
+            scene = footage.scene_of(SceneKey("take", sequence=rig.take.name, frame=frame), rig.cameras, views, up)
+            found = None if rig.detections is None else _matched(rig, frame, views, threshold)
+            if len(scene.views) > 1 and found != []:
+                jobs[frame] = scene, found
+        people = dict(zip(jobs, footage.predict_scenes(network, list(jobs.values()), list(rig.cameras)), strict=True))
+        for frame, _ in batch:
+            entry = Entry(rig.take.name, frame, rig.take.time(frame))
+            yield entry.holding(people[frame]) if frame in people else entry
+
+
+def _bodies(rig: Rig, tracks: Tracks, network: Any, body: BodyModel, done: int) -> Iterator[Entry]:
+    if network is None:
+        fit = KeypointFitter(body, list(rig.cameras.values()))
+        return fitted(tracks, lambda rows, betas: fit(footage.as_found(rows), betas), done)
     if network.indices is None:
-        return ((frame, with_meshes(network.body, people)) for frame, people in performance.remaining())
-    return performance.bodies(PointFitter(network.body, network.indices, network.solver))
+        return itertools.islice(tracks, done, None)
+    fit_points = PointFitter(network.body, network.indices, network.solver)
+    return fitted(tracks, lambda rows, betas: fit_points([Entry("", 0, None, rows).people], betas), done)
 
 
-def _exhaust(items: Iterable[object]) -> None:
-    collections.deque(items, maxlen=0)
+def _moved(entry: Entry, source: BodyModel, target: BodyModel) -> Entry:
+    """Refits a frame to another body. Its `residual` stays the distance to the network's points."""
+    if not len(entry):
+        return entry
+    moved = entry.holding(refit(entry.people, source, target))
+    noted = dataclasses.replace(moved, notes={"refit": moved.columns["residual"].tolist()})
+    return noted.updated(residual=entry.columns["residual"])
 
 
-def _progress(items: Iterable[Item], rig: Rig, stage: str) -> Iterable[Item]:
-    return tqdm(items, stage, total=len(rig.take.frames), unit="frame", disable=None, leave=False)
+def _smoothed(bodies: Journal, tracks: Tracks, body: BodyModel, folder: Path) -> Journal:
+    saved = Journal(folder / "saved")
+    saved.clear()
+    for entry in steadied(bodies, body, tracks.shapes(entries=bodies)):
+        saved.append(entry)
+    return saved
+
+
+def _fill(journal: Journal, entries: Iterable[Entry], rig: Rig, stage: str) -> None:
+    with progress_bar(stage, len(rig.take.frames), len(journal)) as bar:
+        for entry in entries:
+            journal.append(entry)
+            bar.update()

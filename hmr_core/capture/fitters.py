@@ -79,7 +79,7 @@ class PointFitter:
     solver: Solver = "lm"
 
     def __call__(self, rows: Sequence[People], betas: Betas = None) -> People:
-        """Returns a row for each of up to `CHUNK` single rows."""
+        """Returns a row for each of up to `CHUNK` rows."""
         given = joined(rows)
         assert given.points is not None
         origin = given.keypoints3d.mean((0, 1), dtype=np.float64)
@@ -99,13 +99,6 @@ def selected(people: People, rows: np.ndarray | list[int]) -> People:
 def joined(parts: Sequence[People]) -> People:
     """Returns the rows of all parts, which must have the same fields."""
     return People(**{name: np.concatenate([vars(part)[name] for part in parts]) for name in parts[0].columns()})
-
-
-def nobody(body: BodyModel) -> People:
-    """Returns the result of an empty frame."""
-    shapes = {"score": (), "betas": (body.num_betas,), "global_orient": (3,), "body_pose": (69,), "transl": (3,)}
-    shapes |= {"keypoints3d": (17, 3), "residual": (), "vertices": (body.num_vertices, 3)}
-    return People(*_labels(0), **{name: np.zeros((0, *shape), np.float32) for name, shape in shapes.items()})
 
 
 def with_meshes(body: BodyModel, people: People) -> People:

@@ -12,6 +12,7 @@ from hmr_core.capture.matching import Found, find_people
 from hmr_core.capture.vertical import estimate_up
 from hmr_core.geometry.affine import Image
 from hmr_core.geometry.camera import Camera
+from hmr_core.io.journal import Columns
 from hmr_core.scene import Hint, People, Predictor, Scene, SceneKey, View
 
 Seen = Mapping[str, Float[np.ndarray, "people 17 3"]]
@@ -39,26 +40,52 @@ def scene_of(key: SceneKey, cameras: Mapping[str, Camera], images: Mapping[str, 
     return Scene(key, views, up=tuple(up.tolist()))
 
 
-def predict_scene(predictor: Predictor, scene: Scene, names: Sequence[str], found: Sequence[Found] | None) -> People:
-    """Runs a multi-view network, and returns its people without their meshes.
+def predict_scenes(
+    predictor: Predictor, jobs: Sequence[tuple[Scene, Sequence[Found] | None]], names: Sequence[str]
+) -> list[People]:
+    """Runs a multi-view network, and returns each scene's people without their meshes.
 
     Args:
         predictor: The network.
-        scene: From `scene_of`, with at least two views.
-        names: All the rig's cameras. `observed` gets a view for each, whichever this frame lacks.
-        found: The people to predict, with a view for each of the `names`. None leaves finding them to the network.
+        jobs: Scenes from `scene_of`, with at least two views, and the people to predict in each, with a view for each
+            of the `names`. None leaves finding them to the network.
+        names: All the rig's cameras. `observed` gets a view for each, whichever a frame lacks.
     """
-    views = [names.index(view.source) for view in scene.views]
-    if found is not None:
-        up = np.array(scene.up)
-        hints = tuple(Hint(person.hint.boxes[views], anatomy.pelvis(person.keypoints3d, up)) for person in found)
-        scene = dataclasses.replace(scene, hints=hints)
-    people = dataclasses.replace(predictor.predict([scene])[0], vertices=None)
-    observed = np.zeros((len(people), len(names), 17, 3), np.float32)
+    views = [[names.index(view.source) for view in scene.views] for scene, _ in jobs]
+    scenes = [_hinted(scene, found, own) for (scene, found), own in zip(jobs, views, strict=True)]
+    predicted = zip(predictor.predict(scenes) if scenes else [], jobs, views, strict=True)
+    return [_with_observed(people, found, own, len(names)) for people, (_, found), own in predicted]
+
+
+def as_columns(found: Sequence[Found]) -> Columns:
+    """Returns matched people as a journal holds them."""
+    rows = [vars(person) | vars(person.hint) for person in found]
+    return {name: np.array([row[name] for row in rows]) for name in (rows[0] if rows else ()) if name != "hint"}
+
+
+def as_found(columns: Columns) -> list[Found]:
+    """Undoes `as_columns`."""
+    names = ("observed", "keypoints3d", "score", "boxes", "pelvis", "trust")
+    return [
+        Found(observed, keypoints3d, float(score), Hint(boxes, pelvis), trust)
+        for observed, keypoints3d, score, boxes, pelvis, trust in zip(*(columns[name] for name in names), strict=True)
+    ]
+
+
+def _hinted(scene: Scene, found: Sequence[Found] | None, views: list[int]) -> Scene:
+    if found is None:
+        return scene
+    up = np.array(scene.up)
+    hints = tuple(Hint(person.hint.boxes[views], anatomy.pelvis(person.keypoints3d, up)) for person in found)
+    return dataclasses.replace(scene, hints=hints)
+
+
+def _with_observed(people: People, found: Sequence[Found] | None, views: list[int], cameras: int) -> People:
+    observed = np.zeros((len(people), cameras, 17, 3), np.float32)
     if found is not None:
         observed[:] = np.reshape([person.observed for person in found], observed.shape)
         people = dataclasses.replace(people, score=np.array([person.score for person in found], np.float32))
     elif people.observed is not None:
         observed[:, views] = people.observed
     finite = np.isfinite(people.keypoints3d).all((1, 2))
-    return selected(dataclasses.replace(people, observed=observed), finite)
+    return selected(dataclasses.replace(people, observed=observed, vertices=None), finite)

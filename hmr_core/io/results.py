@@ -20,21 +20,19 @@ from smpl_jax.errors import InputError, MissingFileError
 
 FORMAT_VERSION = 1
 FILE_NAME = "results.npz"
+RAW_NAME = "results_raw.npz"
 
 _ROW_SHAPES = {"betas": (10,), "global_orient": (3,), "body_pose": (69,), "transl": (3,), "score": ()}
 _ROW_SHAPES |= {"keypoints3d": (17, 3)}
 _ONE_CAMERA_SHAPES = {"keypoints2d": (17, 2), "intrinsics": (3, 3)}
-_WORLD_POSITIONS = ("transl", "keypoints3d", "points")
+WORLD_POSITIONS = ("transl", "keypoints3d", "points")
 
 
 class ResultsWriter:
     """Collects the people of independent photos, giving each a track of their own."""
 
     def __init__(self, predictor: Predictor) -> None:
-        self._record = {
-            "fingerprint": dataclasses.asdict(predictor.body.fingerprint),
-            "predictor": predictor.describe(),
-        }
+        self._record = camera_meta(predictor)
         self._predictor = predictor
         self._people: list[People] = []
         self._frames: list[dict[str, Any]] = []
@@ -43,12 +41,7 @@ class ResultsWriter:
         self.rows = 0
 
     def add(self, view: View, people: People) -> None:
-        camera = view.camera or self._predictor.assumed_camera(view.size)
-        self._cameras[view.source] = {
-            "size": list(view.size),
-            "intrinsics": camera.intrinsics.tolist(),
-            "assumed": view.camera is None,
-        }
+        self._cameras[view.source] = describe_view(view, self._predictor)
         self._frames.append({"source": view.source, "frame": 0, "time": None, "people": len(people)})
         labels = {"source": np.full(len(people), view.source), "track": people.track + self.rows}
         self._people.append(dataclasses.replace(people, **labels, vertices=None))
@@ -61,16 +54,13 @@ class ResultsWriter:
         """Writes the file. `complete` is false if the run was stopped before its last input."""
         meta = {
             **self._record,
-            "coordinates": "camera",
-            "up_axis": "-y",
-            "frame_rate": None,
             "cameras": self._cameras,
             "frames": self._frames,
             "unreadable": self._unreadable,
             "complete": complete,
             **more_meta,
         }
-        _save(path, meta, [people.columns() for people in self._people] or [_no_rows(_ROW_SHAPES | _ONE_CAMERA_SHAPES)])
+        _save(path, meta, [people.columns() for people in self._people] or [no_rows(False)])
 
 
 class RigResultsWriter:
@@ -91,17 +81,7 @@ class RigResultsWriter:
         up: ArrayLike,
         frame_rate: float | None,
     ) -> None:
-        direction = np.asarray(up, np.float64)
-        axis = int(np.abs(direction).argmax())
-        self._record = {
-            "fingerprint": dataclasses.asdict(body.fingerprint),
-            "predictor": dict(method),
-            "coordinates": "world",
-            "up_axis": "-" * bool(direction[axis] < 0) + "xyz"[axis],
-            "up": direction / np.linalg.norm(direction),
-            "frame_rate": frame_rate,
-            "cameras": _describe(cameras or {}),
-        }
+        self._record = rig_meta(body, method, cameras, up, frame_rate)
         self._parts: list[dict[str, np.ndarray]] = []
         self._frames: list[dict[str, Any]] = []
         self.rows = 0
@@ -120,8 +100,8 @@ class RigResultsWriter:
     def write(self, path: Path, complete: bool = True, **more_meta: Any) -> None:
         """Writes the file. `complete` is false if the run was stopped before its last frame."""
         parts = [
-            {name: np.asarray(value, np.float64 if name in _WORLD_POSITIONS else None) for name, value in part.items()}
-            for part in self._parts or [_no_rows(_ROW_SHAPES)]
+            {name: np.asarray(value, np.float64 if name in WORLD_POSITIONS else None) for name, value in part.items()}
+            for part in self._parts or [no_rows(True)]
         ]
         _save(path, {**self._record, "frames": self._frames, "unreadable": [], "complete": complete} | more_meta, parts)
 
@@ -141,6 +121,43 @@ def join_results(parts: Sequence[Path], path: Path, without: Collection[str] = (
     _save(path, meta | more_meta, [piece for piece in pieces if len(piece["score"])] or pieces[:1])
 
 
+def camera_meta(predictor: Predictor) -> dict[str, Any]:
+    """Returns what every file of a single-view method's results records."""
+    identity = {"fingerprint": dataclasses.asdict(predictor.body.fingerprint), "predictor": predictor.describe()}
+    return identity | {"coordinates": "camera", "up_axis": "-y", "frame_rate": None}
+
+
+def describe_view(view: View, predictor: Predictor) -> dict[str, Any]:
+    """Returns a source's entry in such a file's `cameras`."""
+    camera = view.camera or predictor.assumed_camera(view.size)
+    return {"size": list(view.size), "intrinsics": camera.intrinsics.tolist(), "assumed": view.camera is None}
+
+
+def rig_meta(
+    body: BodyModel,
+    method: Mapping[str, Any],
+    cameras: Mapping[str, Camera] | None,
+    up: ArrayLike,
+    frame_rate: float | None,
+) -> dict[str, Any]:
+    """Returns what every file of a rig's results records. The arguments are `RigResultsWriter`'s."""
+    direction = np.asarray(up, np.float64)
+    axis = int(np.abs(direction).argmax())
+    return {
+        "fingerprint": dataclasses.asdict(body.fingerprint),
+        "predictor": dict(method),
+        "coordinates": "world",
+        "up_axis": "-" * bool(direction[axis] < 0) + "xyz"[axis],
+        "up": direction / np.linalg.norm(direction),
+        "frame_rate": frame_rate,
+        "cameras": _describe(cameras or {}),
+    }
+
+
+def meta_text(meta: Mapping[str, Any]) -> str:
+    return json.dumps({"format_version": FORMAT_VERSION, **meta}, default=lambda array: array.tolist())
+
+
 def _describe(cameras: Mapping[str, Camera]) -> dict[str, dict[str, Any]]:
     return {
         name: {
@@ -154,7 +171,9 @@ def _describe(cameras: Mapping[str, Camera]) -> dict[str, dict[str, Any]]:
     }
 
 
-def _no_rows(shapes: Mapping[str, tuple[int, ...]]) -> dict[str, np.ndarray]:
+def no_rows(in_world: bool) -> dict[str, np.ndarray]:
+    """Returns the arrays of a file in which there is nobody."""
+    shapes = _ROW_SHAPES if in_world else _ROW_SHAPES | _ONE_CAMERA_SHAPES
     labels = {"source": np.zeros(0, str), "frame": np.zeros(0, np.int64), "track": np.zeros(0, np.int64)}
     return labels | {name: np.zeros((0, *shape), np.float32) for name, shape in shapes.items()}
 
@@ -168,9 +187,8 @@ def _column(name: str, parts: Sequence[Mapping[str, np.ndarray]]) -> np.ndarray:
 
 def _save(path: Path, meta: Mapping[str, Any], parts: Sequence[Mapping[str, np.ndarray]]) -> None:
     columns = {name: _column(name, parts) for name in parts[0] if all(name in part for part in parts)}
-    record = json.dumps({"format_version": FORMAT_VERSION, **meta}, default=lambda array: array.tolist())
     with replacing(path) as partial:
-        np.savez(partial, allow_pickle=False, meta=record, **columns)
+        np.savez(partial, allow_pickle=False, meta=meta_text(meta), **columns)
 
 
 def load_results(path: str | os.PathLike[str]) -> tuple[People, dict[str, Any]]:

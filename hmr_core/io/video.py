@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import struct
+import warnings
 from collections.abc import Generator, Iterable, Iterator
 from pathlib import Path
 
@@ -16,6 +18,7 @@ from smpl_jax.errors import InputError, MissingFileError
 
 SUFFIXES = frozenset({".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".mts", ".m2ts", ".wmv"})
 _EDITABLE = (".mp4", ".m4v", ".mov")
+_SOUND_OVERRUN = 0.5  # seconds
 
 
 def is_video(path: Path) -> bool:
@@ -30,22 +33,37 @@ class Video:
         size: With any rotation tag applied.
         frame_rate: Frames a second, not counting any that were dropped.
         times: When each frame is shown, in seconds from the first.
+        truncated: Whether the file ends before its header says.
     """
 
     path: Path
     size: Size
     frame_rate: float
     times: Float[np.ndarray, " frames"]
+    truncated: bool = False
 
     @classmethod
     def open(cls, path: Path) -> Video:
         """Decodes the first frame, and reads the times of the others, since headers misstate their count."""
         with _capture(path) as capture:
-            stated_rate = capture.get(cv2.CAP_PROP_FPS)
+            stated_rate, stated_count = capture.get(cv2.CAP_PROP_FPS), capture.get(cv2.CAP_PROP_FRAME_COUNT)
             decoded, first = capture.read()
         if not decoded or not stated_rate > 0:
             raise InputError(f"{path} has no frame that can be decoded. Export it again, as H.264 in MP4.")
-        return cls(path, (first.shape[1], first.shape[0]), *_timing(_stamps(path), stated_rate))
+        stamps = _stamps(path)
+        rate, times = _timing(_shown(stamps, path), stated_rate)
+        if path.suffix.lower() in _EDITABLE:  # whose count takes in frames that were trimmed off
+            truncated = _lacks_bytes(path)
+        else:  # all but AVI state only a duration, which may be that of a longer soundtrack
+            slack = 1.5 / stated_rate if path.suffix.lower() == ".avi" else _SOUND_OVERRUN
+            truncated = len(stamps) < stated_count and bool(np.ptp(stamps) + slack < stated_count / stated_rate)
+        if truncated:
+            warnings.warn(
+                f"{path} is truncated: it ends after {len(times)} frames, before its header says. Those are used. "
+                "Copy it again for the rest.",
+                stacklevel=1,
+            )
+        return cls(path, (first.shape[1], first.shape[0]), rate, times, truncated)
 
     @property
     def numbers(self) -> range:
@@ -75,11 +93,28 @@ def _capture(path: Path, *options: int) -> Iterator[cv2.VideoCapture]:
     capture = cv2.VideoCapture(str(path.resolve()), cv2.CAP_FFMPEG, options)
     try:
         if not capture.isOpened():
-            raise InputError(f"{path} is not a video that can be read. Copy it again, or export it as H.264 in MP4.")
+            raise InputError(
+                f"{path} is not a video that can be read, or was truncated before its index. Copy it again, or "
+                "export it as H.264 in MP4."
+            )
         capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)
         yield capture
     finally:
         capture.release()
+
+
+def _lacks_bytes(path: Path) -> bool:
+    """Tells whether an MP4 file ends inside the box that holds its frames."""
+    end, place = path.stat().st_size, 0
+    with path.open("rb") as file:
+        while place + 16 <= end:
+            file.seek(place)
+            size, kind, long_size = struct.unpack(">I4sQ", file.read(16))
+            size = long_size if size == 1 else size
+            if size < 8 or place + size > end:
+                return size >= 8 and kind in (b"mdat", b"moof")
+            place += size
+    return False
 
 
 def _stamps(path: Path) -> Float[np.ndarray, " frames"]:
@@ -88,7 +123,10 @@ def _stamps(path: Path) -> Float[np.ndarray, " frames"]:
     with _capture(path, cv2.CAP_PROP_FORMAT, -1) as capture:
         while capture.grab():
             milliseconds.append(capture.get(cv2.CAP_PROP_POS_MSEC))
-    stamps = np.sort(milliseconds) / 1000
+    return np.sort(milliseconds) / 1000
+
+
+def _shown(stamps: Float[np.ndarray, " packets"], path: Path) -> Float[np.ndarray, " frames"]:
     if path.suffix.lower() not in _EDITABLE or len(stamps) < 2:
         return stamps
     # A video trimmed without re-encoding keeps earlier packets that it never shows. Only decoding tells how many.

@@ -11,6 +11,8 @@ import PIL.ImageFont
 
 from hmr_core.geometry.affine import Image, Size
 
+Colour = tuple[int, ...]
+
 LARGEST = (2560, 1440)
 _GAP = 4
 
@@ -40,15 +42,16 @@ def arrange(sizes: Sequence[Size]) -> tuple[Size, list[tuple[int, int, Size]]]:
     return (right + right % 2, bottom + bottom % 2), tiles
 
 
-def label(picture: Image, text: str) -> None:
-    """Writes in the top left corner, in place."""
-    tag = _tag(text, max(10, min(picture.shape[:2]) // 24))[: picture.shape[0], : picture.shape[1]]
-    picture[: tag.shape[0], : tag.shape[1]] = tag
+def label(picture: Image, text: str, at: tuple[int, int] = (0, 0), colour: Colour = (255, 255, 255)) -> None:
+    """Writes in place, with the text's top left corner at a pixel of the picture."""
+    room = picture[at[1] :, at[0] :]
+    tag = _tag(text, max(10, min(picture.shape[:2]) // 24), colour)[: room.shape[0], : room.shape[1]]
+    room[: tag.shape[0], : tag.shape[1]] = tag
 
 
 @functools.lru_cache(maxsize=1024)
-def _tag(text: str, height: int) -> Image:
+def _tag(text: str, height: int, colour: Colour) -> Image:
     font, margin = PIL.ImageFont.load_default(height), height // 4
     tag = PIL.Image.new("RGB", (int(font.getlength(text)) + 2 * margin, height + 2 * margin))
-    PIL.ImageDraw.Draw(tag).text((margin, tag.height / 2), text, "white", font, anchor="lm")
+    PIL.ImageDraw.Draw(tag).text((margin, tag.height / 2), text, colour, font, anchor="lm")
     return np.asarray(tag)

@@ -1,5 +1,6 @@
 """Recovered meshes drawn over their photo, or over all the views of a rig."""
 
+import colorsys
 import dataclasses
 from collections.abc import Mapping, Sequence
 
@@ -27,7 +28,7 @@ def draw_people(image: Image, people: People, faces: Int[np.ndarray, "faces 3"])
     if len(people):
         if people.intrinsics is None:
             raise ValueError("These people are in a rig's world: draw them with draw_views.")
-        _paint(picture, people, faces, Camera(people.intrinsics[0], (image.shape[1], image.shape[0])))
+        paint_people(picture, people, faces, Camera(people.intrinsics[0], (image.shape[1], image.shape[0])))
     return picture
 
 
@@ -58,26 +59,46 @@ def draw_views(
         if image is None:
             tile = np.full((size[1], size[0], 3), _BLANK, np.uint8)
         else:
-            tile = _resized(image, size)
+            tile = resized(image, size)
             if people is not None and len(people):
-                _paint(tile, people, faces, camera.warped(Affine.resize((image.shape[1], image.shape[0]), size), size))
+                paint_people(
+                    tile, people, faces, camera.warped(Affine.resize((image.shape[1], image.shape[0]), size), size)
+                )
         label(tile, f"{name} (no image)" if image is None else name)
         mosaic[top : top + size[1], left : left + size[0]] = tile
     return mosaic
 
 
-def _resized(image: Image, size: tuple[int, int]) -> Image:
+def track_colour(track: int) -> np.ndarray:
+    """Returns a track's RGB. Past the palette, hues go on by the golden angle, so that none comes twice."""
+    if track < len(_PALETTE):
+        return _PALETTE[track]
+    return 255 * np.array(colorsys.hsv_to_rgb(track * 0.618034 % 1, 0.75, 0.95), np.float32)
+
+
+def number_people(picture: Image, people: People, camera: Camera) -> None:
+    """Writes each person's track above them, in place."""
+    height = max(15, min(picture.shape[:2]) // 16)
+    for track, keypoints in zip(people.track.tolist(), people.keypoints3d, strict=True):
+        crown = camera.project(keypoints[keypoints[:, 1].argmin(), None] - (0, 0.15, 0))[0]
+        x, y = (crown - (height / 3, height)).clip(0, np.subtract(camera.size, 1)).astype(int).tolist()
+        label(picture, str(track), (x, y), tuple(track_colour(track).astype(int).tolist()))
+
+
+def resized(image: Image, size: tuple[int, int]) -> Image:
+    """Returns a copy of the image at this size."""
     # Averaging over areas is quick only by whole factors, and bilinear taps skip no pixels below a factor of two.
     while image.shape[1] >= 2 * size[0] and image.shape[0] >= 2 * size[1]:
         image = cv2.resize(image, (image.shape[1] // 2, image.shape[0] // 2))
     return cv2.resize(image, size)
 
 
-def _paint(picture: Image, people: People, faces: Int[np.ndarray, "faces 3"], camera: Camera) -> None:
+def paint_people(picture: Image, people: People, faces: Int[np.ndarray, "faces 3"], camera: Camera) -> None:
+    """Draws the meshes as a camera sees them, in place, coloured by track."""
     if people.vertices is None:
         raise ValueError("These people have no vertices: pose the body with their parameters first.")
     # Moved in float64, since the rasteriser's float32 cannot hold a world whose origin is far away.
     vertices = camera.from_world(np.asarray(people.vertices, np.float64))
     at_origin = dataclasses.replace(camera, rotation=np.eye(3), translation=np.zeros(3))
-    colours = _PALETTE[people.track % len(_PALETTE), None]
+    colours = np.array([track_colour(track) for track in people.track.tolist()])[:, None]
     rasterise(vertices, faces, at_origin).paint(picture, colours, _TOWARDS_LIGHT, ambient=0.3, opacity=0.9)

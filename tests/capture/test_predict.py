@@ -10,13 +10,17 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 import lmt_jax
+import smpl_jax
 from hmr_cli.main import main
 from hmr_core import load_results, read_image
-from hmr_core.capture.fitters import nobody
 from hmr_core.data.poses import PosePrior
 from hmr_core.io.images import write_image
+from hmr_core.io.journal import Journal
+from hmr_core.io.video import Video
 from tests import calibration_files, takes
+from tests.capture.clips import assert_same_results, write_weights
 from tests.capture.studio import detect, distance, moved, person, ring
+from tests.people import people_at
 
 NAMES = ["cam01", "cam02", "cam03", "cam04"]
 FRAMES, EMPTY = list(range(0, 40, 2)), 14
@@ -198,10 +202,10 @@ def oracle(monkeypatch, truth, open_body):
         who = [0, 1]
         if scene.hints is not None:
             who = [distance(keypoints[:, 11:13], hint.pelvis).argmin() for hint in scene.hints]
-        shapes = {name: column.shape[1:] for name, column in nobody(open_body).columns().items()}
-        filled = {name: np.full((len(who), *shape), scene.key.frame / 1000) for name, shape in shapes.items()}
+        filled = {"betas": np.full((len(who), 10), scene.key.frame / 1000), "residual": np.zeros(len(who))}
         found = {"keypoints3d": keypoints[who], "points": vertices[who][:, network.indices]}
-        return [dataclasses.replace(nobody(open_body), **filled | found)]
+        people = people_at(np.zeros((len(who), 17, 2)), np.ones(len(who)), **filled | found)
+        return [dataclasses.replace(people, keypoints2d=None, intrinsics=None)]
 
     network.predict, network.detect = predict, lambda scene: detect(CAMERAS, truth[0][FRAMES.index(scene.key.frame)])
     monkeypatch.setattr(lmt_jax, "load", lambda *_, **__: network)
@@ -235,6 +239,54 @@ def test_an_interrupted_run_keeps_what_it_found(oracle, studio, tmp_path):
     people, meta = load_results(tmp_path / "results.npz")
     assert people.frame.tolist() == np.repeat(FRAMES[:3], 2).tolist() and not meta["complete"]
     assert people.track.tolist() == [0, 1] * 3
+
+
+def test_a_stopped_run_resumes_to_the_same_result_unless_the_rig_changed(oracle, studio, tmp_path, capsys):
+    options = ["--skip-checks", "--up", "y", "--no-overlays"]
+    whole = predict(studio, tmp_path / "whole", *options, keypoints=False)
+    oracle.stop_at = FRAMES[5]
+    assert command(studio, tmp_path / "out", *options, keypoints=False) == 130
+    other = write_calibration(tmp_path / "c.json", moved(CAMERAS, np.eye(3), (0, 0.001, 0)))
+    assert command(studio, tmp_path / "out", *options, keypoints=False, calibration=other) == 2
+    assert "changed since: --calibration." in capsys.readouterr().err
+    oracle.stop_at = FRAMES[0]  # which is not looked at again
+    assert_same_results(predict(studio, tmp_path / "out", *options, keypoints=False), whole)
+
+
+def test_a_run_stopped_within_a_window_of_fits_resumes_and_smooths(plain, studio, tmp_path, truth, monkeypatch):
+    append = Journal.append
+
+    def stopping(journal, entry):
+        if "betas" in entry.columns and entry.frame == FRAMES[-2]:
+            raise KeyboardInterrupt
+        append(journal, entry)
+
+    options = ["--skip-checks", "--up", "y", "--no-overlays", "--smooth"]
+    with monkeypatch.context() as patch:
+        patch.setattr(Journal, "append", stopping)
+        assert command(studio, tmp_path, *options) == 130
+    assert len(load_results(tmp_path / "results.npz")[1]["frames"]) == len(FRAMES) - 2
+    people, meta = predict(studio, tmp_path, *options)
+    raw, _ = load_results(tmp_path / "results_raw.npz")
+    assert_same_results((raw, {}), (plain[0], {}))
+    assert meta["smoothed"] and not plain[1]["smoothed"] and (people.betas == raw.betas).all()
+    errors = [distance(each.keypoints3d, true_rows(each, truth)[0]).mean() for each in (people, raw)]
+    assert errors[0] < errors[1] and people.transl.dtype == np.float64
+
+
+def test_a_take_has_an_overlay_video_at_its_own_rate(plain, studio):
+    video = Video.open(studio / "out" / "overlays" / "take.mp4")
+    assert (video.frame_rate, len(video.times)) == (pytest.approx(10), len(FRAMES))
+
+
+@pytest.mark.slow
+def test_a_networks_people_are_refitted_to_another_body(oracle, studio, tmp_path, open_body, stand_in_file, capsys):
+    options = ["--skip-checks", "--up", "y", "--top-view", "--weights", write_weights(tmp_path, open_body)]
+    people, meta = predict(studio, tmp_path / "out", *options, "--body", stand_in_file, keypoints=False)
+    body = smpl_jax.load(stand_in_file)
+    assert meta["fingerprint"]["shape_space"] == body.fingerprint.shape_space and "residual" in capsys.readouterr().out
+    np.testing.assert_allclose(people.keypoints3d, next(meshes(body, people)), atol=1e-4)
+    assert len(np.unique(people.betas, axis=0)) == 2 and people.residual.max() < 1e-3
 
 
 @pytest.fixture(scope="module")

@@ -1,0 +1,115 @@
+"""Zero-lag smoothing of signals at any times, as strongly at each moment as their own noise calls for.
+
+The filter is Whittaker's, with a penalty on jerk. Its cutoff is chosen anew at each moment, by Stein's estimate of the
+error that each of a ladder of cutoffs would leave there. Signals come in groups, such as the nine entries of a rotation
+matrix, whose channels share a cutoff.
+"""
+
+import numpy as np
+from jaxtyping import Bool, Float
+from scipy import ndimage
+from scipy.linalg import solveh_banded
+
+Times = Float[np.ndarray, " frames"]
+Signals = Float[np.ndarray, "groups frames channels"]
+PerFrame = Float[np.ndarray, "groups frames"]
+
+_ORDER = 3
+_CUTOFFS = 9
+_MOMENT = 0.15  # seconds: the deviation of the window over which errors are compared
+_NOISE_SPAN = 0.3  # likewise, for measuring noise
+# Stein's estimate is for position and for white noise. Jitter is acceleration, and a network's errors linger.
+_NOISE_COST = 2.5
+_LOUDEST = 8.0  # how far a moment's noise may exceed the usual, in variance; any more is taken for motion
+_SHARED = 0.3  # how much a group heeds the others: limbs speed up together, and one alone is little evidence
+_OUTLIER_SPAN = 0.2  # seconds: a mistake that lasts over half of this cannot be outvoted
+_OUTLIER_DEVIATIONS = 4.0
+_IGNORED = 1e-6  # an outlier's weight; none at all could leave the system singular
+
+
+def smooth(times: Times, signals: Signals, lowest: float, ignored: Bool[np.ndarray, "groups frames"]) -> Signals:
+    """Returns the signals less their noise.
+
+    Args:
+        times: Ascending, in seconds. Gaps and changes of rate are allowed.
+        signals: In any unit.
+        lowest: The frequency in Hz below which motion is always kept.
+        ignored: Values to be filled in from their neighbours.
+    """
+    if len(times) <= _ORDER + 1:
+        return signals
+    step, mean = float(np.median(np.diff(times))), signals.mean(1, keepdims=True)
+    if lowest * step >= 0.5:
+        return signals
+    # Under a 250th of the rate, the equations exceed float64.
+    ladder = np.geomspace(max(lowest * step, 0.004), 0.5, _CUTOFFS)
+    ticks, centred, weights = (times - times[0]) / step, signals - mean, np.where(ignored, _IGNORED, 1.0)
+    mended = np.where(ignored[..., None], _filtered(ticks, centred, weights, ladder[_CUTOFFS // 2]), centred)
+    return mean + _filtered(ticks, centred, weights, _cutoffs(ticks, mended, ladder, step))
+
+
+def outliers(times: Times, signals: Signals, least: float) -> Bool[np.ndarray, "groups frames"]:
+    """Marks values that are far from the median of their neighbours: by `least`, and by much more than is usual."""
+    reach = min(round(_OUTLIER_SPAN / 2 / np.median(np.diff(times))), 6) if len(times) > _ORDER + 1 else 0
+    if not reach:
+        return np.zeros(signals.shape[:2], bool)
+    # Mirrored, a first frame is compared with those after it; steady motion through it is allowed for below.
+    medians = ndimage.median_filter(signals, (1, 2 * reach + 1, 1), mode="mirror")
+    strides = np.linalg.norm(np.diff(signals, axis=1), axis=-1)
+    nearby = ndimage.median_filter(np.pad(strides, ((0, 0), (0, 1)), "reflect"), (1, 4 * reach + 3), mode="mirror")
+    distances = np.linalg.norm(signals - medians, axis=-1)
+    return distances > np.maximum(least, _OUTLIER_DEVIATIONS * nearby)
+
+
+def _cutoffs(ticks: Times, signals: Signals, ladder: np.ndarray, step: float) -> PerFrame:
+    """Returns each moment's best cutoff, in cycles a tick."""
+    noise, width = _noise(ticks, signals, step), max(_MOMENT / step, 1.0)
+    risks = []
+    for cutoff in ladder:
+        lost = np.square(signals - _filtered(ticks, signals, np.ones_like(noise), cutoff)).sum(-1) / noise
+        risks.append(ndimage.gaussian_filter1d(lost, width) + 2 * _NOISE_COST * _noise_kept(cutoff))
+    risk = np.array(risks)
+    risk = (1 - _SHARED) * risk + _SHARED * risk.mean(1, keepdims=True)
+    belief = np.exp(-2 * width * (risk - risk.min(0)))
+    return np.exp(np.tensordot(np.log(ladder), belief, 1) / belief.sum(0))
+
+
+def _noise(ticks: Times, signals: Signals, step: float) -> PerFrame:
+    """Returns the variance of each group's noise, from differences of so high an order that motion leaves little."""
+    taps = _differences(ticks, _ORDER + 1)
+    taps /= np.linalg.norm(taps, axis=0)
+    rough = sum(tap[:, None] * signals[:, lag : lag + len(tap)] for lag, tap in enumerate(taps))
+    power = np.pad(np.square(rough).sum(-1), ((0, 0), (2, 2)), "edge")
+    local = ndimage.gaussian_filter1d(power, max(_NOISE_SPAN / step, 2.0))
+    return np.minimum(local, _LOUDEST * np.median(power, axis=1, keepdims=True)) + 1e-16
+
+
+def _noise_kept(cutoff: float) -> float:
+    """Returns the weight of a value in its own smoothed one: the filter's mean gain."""
+    frequencies = (np.arange(1024) + 0.5) / 2048
+    return float(np.mean(1 / (1 + (np.sin(np.pi * frequencies) / (np.pi * cutoff)) ** (2 * _ORDER))))
+
+
+def _filtered(ticks: Times, signals: Signals, weights: PerFrame, cutoffs: PerFrame | float) -> Signals:
+    """Minimises the weighted squared error plus the squared jerk, for all groups as one banded system."""
+    taps, rows = _differences(ticks, _ORDER), len(ticks) - _ORDER
+    stiffness = np.broadcast_to((2 * np.pi * cutoffs) ** (-2.0 * _ORDER), weights.shape)
+    penalty = np.sqrt(stiffness[:, 1:-2] * stiffness[:, 2:-1]) * (ticks[_ORDER:] - ticks[:-_ORDER]) / _ORDER
+    bands = np.zeros((_ORDER + 1, *weights.shape))
+    bands[0] = weights
+    for first in range(_ORDER + 1):
+        for second in range(first, _ORDER + 1):
+            bands[second - first, :, first : first + rows] += penalty * taps[first] * taps[second]
+    targets = (weights[..., None] * signals).reshape(weights.size, -1)
+    return solveh_banded(bands.reshape(_ORDER + 1, -1), targets, lower=True).reshape(signals.shape)
+
+
+def _differences(ticks: Times, order: int) -> Float[np.ndarray, "order+1 frames-order"]:
+    """Returns the weights by which each run of values gives a derivative."""
+    # Frames that share a time stamp, or nearly, would get weights without bound.
+    ticks = np.append(0, np.diff(ticks).clip(min=0.25).cumsum())
+    taps = np.ones((1, len(ticks)))
+    for degree in range(1, order + 1):
+        later, earlier = np.pad(taps[:, 1:], ((1, 0), (0, 0))), np.pad(taps[:, :-1], ((0, 1), (0, 0)))
+        taps = degree * (later - earlier) / (ticks[degree:] - ticks[:-degree])
+    return taps
