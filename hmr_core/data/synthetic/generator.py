@@ -149,9 +149,9 @@ class SyntheticScenes:
         headings = staging.headings(rng, (*shape, 1)).astype(np.float32)
         betas = rng.standard_normal((*shape, self._body.num_betas), np.float32).clip(-2.5, 2.5)
         groups = [_pose(self._body, *group) for group in zip(poses, headings, betas, strict=True)]
-        *posed, bounds = (np.concatenate(field)[:count] for field in (betas, *zip(*groups, strict=True)))
+        *posed, bounds = (np.concatenate(field)[:count] for field in zip(*groups, strict=True))
         camera, placed = staging.frame(rng, self._level, self._size, bounds, rig=self._views > 1)
-        return camera, _place(placed, *posed, bounds)
+        return camera, _place(placed, np.concatenate(betas), *posed, bounds)
 
     def _shoot(self, rng: np.random.Generator, cameras: list[Camera], cast: _Cast) -> Iterator[tuple[Image, Fragments]]:
         level, wardrobe = self._level, self._wardrobe

@@ -25,8 +25,9 @@ def develop(rng: np.random.Generator, image: Image) -> Image:
     grain, amount = _grain(height, width)[top : top + height, left : left + width], 0.02 + 0.22 * rng.random() ** 3
     image = cv2.addWeighted(image, 1, grain, amount, -128 * amount)
     if rng.random() < 0.6:
-        _, data = cv2.imencode(".jpg", image[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(40, 96))])
-        return cv2.imdecode(data, cv2.IMREAD_COLOR_RGB)
+        quality = [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(40, 96))]
+        _, data = cv2.imencode(".jpg", cv2.cvtColor(image, cv2.COLOR_RGB2BGR), quality)
+        return cv2.cvtColor(np.asarray(cv2.imdecode(data, cv2.IMREAD_COLOR)), cv2.COLOR_BGR2RGB)
     return image
 
 
@@ -38,7 +39,7 @@ def _focus(rng: np.random.Generator, image: Image) -> Image:
         streak = cv2.ellipse(
             np.zeros((7, 7), np.float32), (3, 3), (int(rng.integers(1, 4)), 0), rng.uniform(0, 180), 0, 360, (1,)
         )
-        streak += streak[::-1, ::-1]
+        streak = cv2.add(streak, cv2.flip(streak, -1))
         return cv2.filter2D(image, -1, streak / streak.sum())
     if kind < 0.65:
         sharpening = rng.uniform(0.3, 1.2)

@@ -123,7 +123,7 @@ def _look_around(rng: np.random.Generator, panorama: Image, camera: Camera) -> I
 def _grain(number: int) -> np.ndarray:
     """Returns a grey tile of uneven ground. Every third has a pale line along two edges, as a court or paving has."""
     rng = np.random.default_rng(number)
-    values = 128 + sum(rng.uniform(5, 25) * fabrics.noise(rng, 256, blob, blob) for blob in (2, 8, 30, 100))
+    values = 128 + np.sum([rng.uniform(5, 25) * fabrics.noise(rng, 256, blob, blob) for blob in (2, 8, 30, 100)], 0)
     if number % 3 == 0:
         values[:5] = values[:, :5] = 255
     return values.clip(0, 255).astype(np.uint8)

@@ -48,7 +48,7 @@ class Lighting:
     def within(self, background: Image, exposure: float) -> "Lighting":
         """Takes on some of a background's colour and brightness."""
         mean = np.array(cv2.mean(background[::8, ::8])[:3]) + 12
-        tint = (mean / mean.mean()) ** np.array([[0.5], [0.7], [0.7], [1.5]])
+        tint = (mean / mean.mean()) ** np.array([[0.3], [0.5], [0.5], [1.2]])
         return Lighting(self.directions, self.colours * tint * exposure * (mean.mean() / 125) ** 0.9)
 
 

@@ -49,8 +49,8 @@ def frame(
     count, (width, height) = max(len(bounds), 1), size
     lowest, highest = bounds[0] if len(bounds) else np.array([[-0.3, 0, -0.2], [0.3, _ADULT_HEIGHT, 0.2]])
     extent = highest - lowest
-    close_up = not rig and rng.random() < 0.36 / count**0.5
-    stature = rng.uniform(0.5, 0.85) if rig else np.exp(rng.normal(0.45, 0.4) if close_up else rng.normal(-0.62, 0.45))
+    close_up = not rig and rng.random() < 0.42 / count**0.4
+    stature = rng.uniform(0.5, 0.85) if rig else np.exp(rng.normal(0.5, 0.42) if close_up else rng.normal(-0.62, 0.45))
     per_metre = max(stature / count**0.1, 0.12) * height / _ADULT_HEIGHT
     focal = level.focal_share[0] * (level.focal_share[1] / level.focal_share[0]) ** rng.random() ** 1.5 * max(size)
     distance = max(focal / per_metre, _CLEARANCE + extent[2] / 2 + 0.2)
@@ -58,7 +58,7 @@ def frame(
 
     spare = span - extent[1]
     headroom = spare * rng.beta(2.5, 2) if spare > 0.1 * span else span * rng.uniform(0.0, 0.25)
-    if not rig and rng.random() < 0.12:  # framed carelessly, or for something else
+    if not rig and rng.random() < 0.16:  # framed carelessly, or for something else
         headroom = span * rng.uniform(-0.2, 0.7)
     target = np.array([0, extent[1] + headroom - span / 2, -distance])
     eye = rng.uniform(*level.camera_height) if rng.random() < 0.4 else rng.normal(1.45, 0.15)
@@ -96,22 +96,22 @@ def furnish(
     """Returns seats, things in hands, and things that hide legs from the camera."""
     things, boards = [], []
     for points in keypoints:
-        pelvis, chance = points[_PELVIS], rng.random(4) * max(len(keypoints) / 3, 1)
+        pelvis, chance = points[_PELVIS], rng.random(4) * max(len(keypoints) / 5, 1)
         thighs = points[_KNEES].mean(0) - pelvis
         seated = thighs[1] > -0.3 and pelvis[1] > 0.35
         if seated and chance[0] < 0.65:
-            half = np.array([rng.uniform(0.22, 0.6), (pelvis[1] - 0.16) / 2, 0.2])
+            half = np.array([rng.uniform(0.22, 0.6), (pelvis[1] - 0.16) / 2, 0.15])
             things.append(_box(rng, scenery, pelvis * (1, 0, 1), half, np.arctan2(thighs[0], thighs[2])))
         towards = (camera.position - pelvis) * (1, 0, 1)
         before = pelvis * (1, 0, 1) + towards * min(rng.uniform(0.6, 1.0) / np.linalg.norm(towards), 0.5)
-        if chance[1] < (0.35 if seated else 0.17):
-            half = rng.uniform((0.3, 0.2, 0.03), (1.2, 0.5 * min(pelvis[1] + 0.25, 1.1) + 0.1, 0.35))
+        if chance[1] < (0.4 if seated else 0.22):
+            half = rng.uniform((0.3, 0.2, 0.03), (1.2, 0.2 + 0.4 * min(pelvis[1], 1.0), 0.35))
             if (np.abs(keypoints[:, _PELVIS] - before) > half + 0.1)[:, ::2].any(1).all():
                 things.append(_box(rng, scenery, before, half, rng.normal(0, 0.2), table=rng.random() < 0.5))
-        elif chance[1] < 0.52:
+        elif chance[1] < 0.55:
             side = rng.uniform(0.35, 1.2)
             up = side * 0.4 if rng.random() < 0.6 else rng.uniform(0.4, 1.1)
-            boards.append((scenery.cut_out(rng), before + np.array([rng.normal(0, 0.3), up, 0]), side))
+            boards.append((scenery.cut_out(rng), before + np.array([rng.normal(0, 0.22), up, 0]), side))
         hand = rng.integers(2)
         forearm = points[_WRISTS[hand]] - points[_ELBOWS[hand]]
         grip = points[_WRISTS[hand]] + 0.45 * forearm

@@ -157,8 +157,8 @@ def _drape(rest: np.ndarray, faces: np.ndarray, normals: np.ndarray) -> np.ndarr
     offset = np.zeros((len(rest), 1), np.float32)
     for _ in range(250):
         cloth = rest + offset * normals
-        offset = (offset + 0.7 * ((linked @ cloth / count - cloth) * normals).sum(1, keepdims=True)).clip(-0.002, 0.03)
-    return offset[:, 0]
+        offset = (offset + 0.7 * ((linked @ cloth / count - cloth) * normals).sum(1, keepdims=True)).clip(-0.007, 0.025)
+    return offset[:, 0] + 0.005
 
 
 def _ring(rest: np.ndarray, height: float) -> np.ndarray:
