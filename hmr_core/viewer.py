@@ -11,7 +11,7 @@ from scipy.spatial.transform import Rotation
 from hmr_core.capture.fitters import selected, with_meshes
 from hmr_core.export.glb import field_of_view
 from hmr_core.export.recording import Recording, Source
-from hmr_core.render.overlay import _PALETTE as PALETTE
+from hmr_core.render.overlay import track_colour
 from smpl_jax import BodyModel
 from smpl_jax.errors import InputError
 from smpl_jax.skeletons import COCO
@@ -139,7 +139,7 @@ class Viewer:
             if track in self._people:
                 self._people[track][0].vertices = vertices.astype(np.float32)
             else:
-                colour = PALETTE[track % len(PALETTE)].astype(np.uint8)
+                colour = track_colour(track).astype(np.uint8)
                 self._people[track] = (
                     scene.add_mesh_simple(f"/person{track}", vertices, np.asarray(self._body.faces), color=colour),
                     scene.add_label(f"/person{track}_name", str(track), anchor="bottom-center"),

@@ -12,7 +12,7 @@ from hmr_core.export.gltf import INDEX_DATA, VERTEX_DATA, Document
 from hmr_core.export.recording import Source, Stage
 from hmr_core.export.tracks import Track, bone_offsets, rest_joints
 from hmr_core.geometry.camera import NEAR, Camera
-from hmr_core.render.overlay import _PALETTE as PALETTE
+from hmr_core.render.overlay import track_colour
 from smpl_jax import BodyModel, vertex_normals
 from smpl_jax.errors import InputError
 
@@ -111,7 +111,7 @@ class _Cast:
             "POSITION": document.array(vertices, VERTEX_DATA, bounds=True),
             "NORMAL": document.array(np.asarray(vertex_normals(vertices, faces)), VERTEX_DATA),
         }
-        linear = (PALETTE[track.number % len(PALETTE)] / 255.0) ** 2.2
+        linear = (track_colour(track.number) / 255.0) ** 2.2
         surface = {"baseColorFactor": [*linear.tolist(), 1], "metallicFactor": 0, "roughnessFactor": 0.7}
         material = document.add("materials", name=track.name, pbrMetallicRoughness=surface)
         primitive = {"attributes": attributes | self._shared, "indices": self._indices, "material": material}
