@@ -2,6 +2,7 @@
 
 python benchmarks/smoothing.py --weights W [--mocap ../shared/data/mocap] [--seeds 1000 1012] [--keep DIR]
 python benchmarks/smoothing.py --noise 0.5 [--mocap ...]   # no network: the tracking benchmark's detections
+python benchmarks/smoothing.py --take ../shared/data/real/multiview   # the real take, by the keypoint route
 
 People wear the easy level's outfit. Seeds under 100 served to choose the smoother's settings.
 """
@@ -13,6 +14,7 @@ from pathlib import Path
 import crossings
 import cv2
 import numpy as np
+import rig_take
 from scipy.optimize import linear_sum_assignment
 
 import smpl_jax
@@ -115,15 +117,39 @@ def report(trios: list[Trio]) -> None:
     print(f"Peak speed kept: {saved / raw:.1%} of the raw, {saved / true:.1%} of the true")
 
 
+def report_take(source: Path, folder: Path) -> None:
+    """The take has no truth, so its jitter is the acceleration itself, of which some is real."""
+    labels = dict(np.load(source / "model_labelled.npz"))
+    rig_take.write_take(source, folder, labels, np.arange(len(labels["frames"])))
+    options = ["--calibration", source / "cameras.json", "--keypoints", folder / "keypoints", "--out", folder / "out"]
+    if hmr(["predict", *map(str, [folder / "take", *options]), "--smooth", "--no-overlays"]):
+        raise SystemExit("predict.py failed.")
+    for name in ("results_raw.npz", "results.npz"):
+        people, meta = load_results(folder / "out" / name)
+        points, times = people.keypoints3d[:, LIMBS], np.array([frame["time"] for frame in meta["frames"]])
+        jitter, jerk = (1000 * length(np.diff(points, order, axis=0)).mean() for order in (2, 3))
+        peak = (length(points[2:] - points[:-2]) / (times[2:] - times[:-2])[:, None]).max()
+        away = 1000 * np.nanmean(length(points - labels["keypoints3d"][:, LIMBS]))
+        print(
+            f"{name}: acceleration {jitter:.1f} mm/frame², jerk {jerk:.1f} mm/frame³, peak speed {peak:.2f} m/s, "
+            f"{away:.1f} mm from the model-labelled triangulation"
+        )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     source = parser.add_mutually_exclusive_group(required=True)
     source.add_argument("--weights", help="BMP's")
     source.add_argument("--noise", type=float, help="scales the made-up detections' errors")
+    source.add_argument("--take", type=Path, help="Pose2Sim's demo take")
     parser.add_argument("--mocap", type=Path, help="the CMU clips; made-up walks otherwise")
     parser.add_argument("--seeds", type=int, nargs=2, default=(1000, 1012))
     parser.add_argument("--keep", type=Path, help="a folder in which to leave the videos and results")
     args = parser.parse_args()
+    if args.take:
+        with tempfile.TemporaryDirectory() as name:
+            report_take(args.take, Path(name))
+        return
     poser = Poser(smpl_jax.load("open"))
     clips = crossings.read_clips(args.mocap) if args.mocap else crossings.made_up_clips(40)
     generators = map(np.random.default_rng, range(*args.seeds))

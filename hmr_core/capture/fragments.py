@@ -20,7 +20,7 @@ _FLICKER, _PATIENCE, _END = 0.11, 2.0, 0.5
 _STRANGER = 20.0  # the cost of taking a fragment for someone new
 _POSE_END, _LINGER = 0.2, 0.2  # seconds
 _POSE_CHANGE, _POSE_WEIGHT = 0.1, 3.0  # metres at once and for each second more; as how many measurements
-_ON_THE_WAY = 4.0  # usual errors between a flicker and the track whose gap it fills
+_ON_THE_WAY = 0.4  # metres between a flicker and the track whose gap it fills
 
 
 class _Ends(NamedTuple):
@@ -69,8 +69,8 @@ def join_fragments(
     strays = np.flatnonzero(brief)
     when = sightings["time"][strays]
     for rows in _grouped(tracks, ~brief):
-        during = strays[slice(*when.searchsorted(sightings["time"][rows[[0, -1]]]))]
-        during = during[brief[during]]
+        during = strays[slice(*when.searchsorted(sightings["time"][rows[[0, -1]]] + (-_FLICKER, _FLICKER)))]
+        during = during[brief[during] & (sightings["shot"][during] == sightings["shot"][rows[0]])]
         filling = during[_filling(sightings[rows], sightings[during])]
         tracks[filling], brief[filling] = tracks[rows[0]], False
     tracks = np.unique(tracks, return_inverse=True)[1]
@@ -140,6 +140,6 @@ def _costs(ends: _Ends, starts: _Ends) -> Float[np.ndarray, " pairs"]:
 def _filling(track: np.ndarray, flickers: np.ndarray) -> Int[np.ndarray, " chosen"]:
     """Returns the flickers that lie on a track's way in frames that it lacks, at most one for each."""
     way = np.column_stack([np.interp(flickers["time"], track["time"], axis) for axis in track["place"].T])
-    near = np.linalg.norm((flickers["place"] - way) * flickers["metres"] / flickers["noise"], axis=1) < _ON_THE_WAY
+    near = np.linalg.norm((flickers["place"] - way) * flickers["metres"], axis=1) < _ON_THE_WAY
     chosen = np.flatnonzero(near & ~np.isin(flickers["time"], track["time"]))
     return chosen[np.unique(flickers["time"][chosen], return_index=True)[1]]

@@ -24,7 +24,7 @@ _LOUDEST = 8.0  # how far a moment's noise may exceed the usual, in variance; an
 _SHARED = 0.3  # how much a group heeds the others: limbs speed up together, and one alone is little evidence
 _OUTLIER_SPAN = 0.2  # seconds: a mistake that lasts over half of this cannot be outvoted
 _OUTLIER_DEVIATIONS = 4.0
-_IGNORED = 1e-6  # an outlier's weight; none at all could leave the system singular
+_IGNORED = 1e-3  # an outlier's weight; none at all could leave the system singular
 
 
 def smooth(times: Times, signals: Signals, lowest: float, ignored: Bool[np.ndarray, "groups frames"]) -> Signals:
@@ -41,11 +41,11 @@ def smooth(times: Times, signals: Signals, lowest: float, ignored: Bool[np.ndarr
     step, mean = float(np.median(np.diff(times))), signals.mean(1, keepdims=True)
     if lowest * step >= 0.5:
         return signals
-    # Under a 250th of the rate, the equations exceed float64.
-    ladder = np.geomspace(max(lowest * step, 0.004), 0.5, _CUTOFFS)
+    # Under a 150th of the rate, the equations exceed float64.
+    ladder = np.geomspace(max(lowest * step, 1 / 150), 0.5, _CUTOFFS)
     ticks, centred, weights = (times - times[0]) / step, signals - mean, np.where(ignored, _IGNORED, 1.0)
     mended = np.where(ignored[..., None], _filtered(ticks, centred, weights, ladder[_CUTOFFS // 2]), centred)
-    return mean + _filtered(ticks, centred, weights, _cutoffs(ticks, mended, ladder, step))
+    return mean + _filtered(ticks, mended, weights, _cutoffs(ticks, mended, ladder, step))
 
 
 def outliers(times: Times, signals: Signals, least: float) -> Bool[np.ndarray, "groups frames"]:
@@ -53,7 +53,6 @@ def outliers(times: Times, signals: Signals, least: float) -> Bool[np.ndarray, "
     reach = min(round(_OUTLIER_SPAN / 2 / np.median(np.diff(times))), 6) if len(times) > _ORDER + 1 else 0
     if not reach:
         return np.zeros(signals.shape[:2], bool)
-    # Mirrored, a first frame is compared with those after it; steady motion through it is allowed for below.
     medians = ndimage.median_filter(signals, (1, 2 * reach + 1, 1), mode="mirror")
     strides = np.linalg.norm(np.diff(signals, axis=1), axis=-1)
     nearby = ndimage.median_filter(np.pad(strides, ((0, 0), (0, 1)), "reflect"), (1, 4 * reach + 3), mode="mirror")

@@ -18,6 +18,7 @@ WANDER, USUAL_SPEED = 0.4, 1.5
 AGILITY_IN_VIEW = np.array([1, 1, 0.3])
 """Their share along each axis of `in_view`."""
 
+_LAG_GAIN, _MOST_SWERVE = 0.4, 20.0
 _POSE_MEMORY = 0.06  # seconds
 _POSE_DRIFT = 0.3  # metres by which joints usually move about the body in a second
 _POSE_WEIGHT = 2.0  # as how many independent measurements a pose counts
@@ -45,6 +46,7 @@ class _Track:
 
     Attributes:
         metres: The length of a unit of each axis, where the person is.
+        lag: The recent mean of the metres by which they were not where they were expected.
     """
 
     time: float
@@ -52,12 +54,14 @@ class _Track:
     metres: Float[np.ndarray, " 3"]
     velocity: Float[np.ndarray, " 3"]
     covariance: Float[np.ndarray, "3 2 2"]
+    lag: Float[np.ndarray, " 3"] = dataclasses.field(default_factory=lambda: np.zeros(3))
 
     def expected(self, time: float, patience: float) -> Points:
         return self.points + self.velocity * min(time - self.time, patience)
 
-    def doubt(self, time: float, wander: np.ndarray) -> Float[np.ndarray, "3 2 2"]:
-        dt = time - self.time
+    def doubt(self, time: float, wander: np.ndarray, noise: np.ndarray) -> Float[np.ndarray, "3 2 2"]:
+        # Noise averages out, so a lasting lag means that the person is swerving, or the camera is.
+        dt, wander = time - self.time, wander * np.minimum(1 + (self.lag / noise) ** 4, _MOST_SWERVE)
         step, drift = np.array([[1, dt], [0, 1]]), np.array([[dt**3 / 3, dt**2 / 2], [dt**2 / 2, dt]])
         return step @ self.covariance @ step.T + wander[:, None, None] ** 2 * drift
 
@@ -67,6 +71,7 @@ class _Track:
         change = np.nan_to_num(points - miss - expected) * -np.expm1((self.time - time) / _POSE_MEMORY)
         self.points = np.where(np.isnan(expected), points - miss, expected + change) + gain[:, 0] * miss
         self.velocity = self.velocity + gain[:, 1] * miss
+        self.lag = self.lag + _LAG_GAIN * (miss * metres - self.lag)
         self.time, self.metres, self.covariance = time, metres, prior - gain[..., None] * prior[:, None, 0]
 
 
@@ -142,7 +147,7 @@ class Tracker:
         """Moves tracks to the people who are likeliest theirs, and returns each person's, or -1."""
         numbers, tracks, noise = list(self._tracks), list(self._tracks.values()), self._noise
         expected = np.array([track.expected(self._time, self._patience) for track in tracks])
-        priors = np.array([track.doubt(self._time, WANDER * self._agility) for track in tracks])
+        priors = np.array([track.doubt(self._time, WANDER * self._agility, self.noise) for track in tracks])
         unseen = np.array([self._time - track.time for track in tracks])
         gap = _gap(people[:, None], expected, np.array([track.metres for track in tracks]))
         spreads = noise**2 + np.column_stack([priors[..., 0, 0], (_POSE_DRIFT * unseen.clip(max=0.5)) ** 2])
@@ -158,9 +163,11 @@ class Tracker:
         for row, slot in zip(*linear_sum_assignment(bounded), strict=True):
             if allowed[row, slot]:
                 assigned[row] = numbers[slot]
+                jitter = np.append(gap.shift[row, slot] - tracks[slot].lag, gap.pose[row, slot]) ** 2 / spreads[slot]
+                self._noise = np.maximum(
+                    self._noise * np.sqrt(1 + _NOISE_GAIN * (jitter.clip(max=9) - 1)), _LEAST_NOISE
+                )
                 tracks[slot].move(self._time, people[row], metres[row], priors[slot], noise[:3])
-                learnt = self._noise * np.sqrt(1 + _NOISE_GAIN * (surprises[row, slot].clip(max=9) - 1))
-                self._noise = np.maximum(learnt, _LEAST_NOISE)
         return assigned
 
 

@@ -25,6 +25,8 @@ from smpl_jax.errors import InputError, MissingFileError
 Timed = Generator[tuple[int, float, Image | InputError], None, None]
 """Each frame's number, its time in seconds, and its pixels or why there are none."""
 
+_SILENCE = 10.0  # seconds without a frame, after which a live camera is taken to be gone
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Clip:
@@ -100,9 +102,9 @@ class LiveCamera:
 
         def take() -> tuple[float, np.ndarray] | None:
             with arrived:
-                arrived.wait_for(lambda: newest)
+                arrived.wait_for(lambda: newest, _SILENCE)
                 arrived.notify_all()
-                return newest.pop()
+                return newest.pop() if newest else None
 
         watcher, start = threading.Thread(target=watch, daemon=True), None
         watcher.start()
@@ -119,7 +121,7 @@ class LiveCamera:
             with arrived:
                 stop.set()
                 arrived.notify_all()
-            watcher.join()
+            watcher.join(_SILENCE)
 
     def close(self) -> None:
         self._capture.release()

@@ -148,7 +148,9 @@ def _last_shown(path: Path, packets: int) -> float:
 def _timing(stamps: Float[np.ndarray, " frames"], stated_rate: float) -> tuple[float, Float[np.ndarray, " frames"]]:
     steady, steps = np.arange(len(stamps)) / stated_rate, np.diff(stamps)
     # Some containers, such as AVI, give packets no times of their own.
-    if not len(steps) or steps.min() <= 0 or np.abs(stamps - stamps[0] - steady).max() < 0.25 / stated_rate:
+    untimed = not len(steps) or steps[0] <= 0 or np.mean(steps <= 0) > 0.05
+    if untimed or np.abs(stamps - stamps[0] - steady).max() < 0.25 / stated_rate:
         return stated_rate, steady
+    times = stamps - stamps[0] + 1e-6 * np.append(0, steps <= 0).cumsum()  # the odd frame repeats another's time
     usual = np.quantile(steps, 0.5, method="lower")
-    return float(1 / steps[np.abs(steps - usual) < usual / 2].mean()), stamps - stamps[0]
+    return float(1 / steps[np.abs(steps - usual) < usual / 2].mean()), times

@@ -4,6 +4,7 @@ import functools
 import os
 import signal
 import sys
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -100,4 +101,6 @@ if __name__ == "__main__":  # `predict.py` with the oracle, which is killed at t
     oracle, last = Oracle(), int(os.environ.get("KILL_AT", -1))
     oracle.on_frame = lambda frame: frame == last and os.kill(os.getpid(), signal.SIGKILL)
     bmp_jax.load = lambda *_, **__: oracle
-    sys.exit(main(["predict", *sys.argv[1:]]))
+    status = main(["predict", *sys.argv[1:]])
+    print(Path("/proc/self/status").read_text())  # `getrusage` would count the peak of the parent process too
+    sys.exit(status)

@@ -46,6 +46,14 @@ def test_smoothing_goes_by_time_and_leaves_clean_or_slow_footage_alone():
     np.testing.assert_array_equal(smoothed(np.arange(100.0), wild), wild)
 
 
+def test_the_equations_hold_at_any_rate_with_any_gaps_and_outliers():
+    rng = np.random.default_rng(0)
+    for rate in rng.choice([10, 30, 240, 1000], 60):
+        times = np.cumsum(rng.choice([1e-4, 1, 1, 1, 1, 1, 2, 50], rng.integers(1, 40))) / rate
+        signals, ignored = rng.normal(0, 0.01, (2, len(times), 3)), rng.random((2, len(times))) < rng.random()
+        assert np.abs(smooth(times, 4e6 + signals, 0.5, ignored) - 4e6).max() < 0.5
+
+
 def entries_of(people, rate=30):
     rows = Entry("", 0, 0).holding(people).columns
     return [Entry("", row, row / rate, some_rows(rows, [row])) for row in range(len(people))]

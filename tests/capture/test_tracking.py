@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 
 from hmr_core.capture.tracking import Tracker
+from hmr_core.capture.tracks import Tracks
+from hmr_core.io.journal import Entry, stacked
 from smpl_jax.errors import InputError
 from tests.capture.studio import person
 
@@ -30,3 +32,16 @@ def test_how_far_someone_may_move_depends_on_the_time_between_frames():
         assert tracker.update(seconds, person(0, 2.0)[None]) == track
     with pytest.raises(InputError, match="order of time"):
         tracker.update(10, person(0)[None])
+
+
+@pytest.mark.parametrize(("one_camera", "rate"), [(True, 30), (True, 15), (False, 30), (False, 8)])
+def test_twins_who_run_to_and_fro_keep_their_numbers(one_camera, rate):
+    rng, entries = np.random.default_rng(0), []
+    for frame in range(8 * rate):
+        x = 1.5 * np.cos(2.5 * frame / rate)  # up to 3.75 m/s, and a turn at 1 g
+        people = np.array([person(0, x, 4), person(0, -x, 5)]) + rng.normal(0, 0.02, (2, 1, 3))
+        who = rng.permutation(2)
+        who = who[(who == 0) | (abs(x) > 0.3) | (not one_camera)]
+        entries.append(Entry("", frame, frame / rate, {"keypoints3d": people[who], "score": who * 0 + 1, "who": who}))
+    rows = stacked(Tracks(entries, one_camera=one_camera))
+    assert len(set(zip(rows["who"], rows["track"], strict=True))) == 2

@@ -323,27 +323,26 @@ def test_refitted_and_smoothed_keypoints_are_the_other_bodys(oracle, tmp_path, o
 
 
 def run_apart(*arguments, **variables):
-    """Returns the wait status and the peak memory of a process of its own."""
     words = [sys.executable, "-m", "tests.capture.clips", *map(str, arguments)]
-    _, status, usage = os.wait4(subprocess.Popen(words, cwd=ROOT, env=os.environ | variables).pid, 0)
-    return status, usage.ru_maxrss
+    return subprocess.run(words, cwd=ROOT, env=os.environ | variables, capture_output=True, text=True, check=False)
 
 
 @pytest.mark.slow
 def test_a_killed_run_loses_nothing(oracle, plain, clip, tmp_path):
-    assert run_apart(clip, "--out", tmp_path, "--no-overlays", KILL_AT="25")[0] == 9
+    assert run_apart(clip, "--out", tmp_path, "--no-overlays", KILL_AT="25").returncode == -9
     assert_same_results(predict(tmp_path, clip), plain)
     assert oracle.seen == [*range(25, FRAMES)]
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_ten_minutes_take_no_more_memory_than_one(tmp_path):
     peaks = []
     for number, minutes in enumerate((0.01, 1, 10)):  # the first fills the caches of compiled programs
         video = write_clip(tmp_path / f"{number}.mp4", int(1800 * minutes))
-        status, peak = run_apart(video, "--out", tmp_path / str(number))
-        assert status == 0
-        peaks.append(peak)
+        ended = run_apart(video, "--out", tmp_path / str(number))
+        assert ended.returncode == 0, ended.stderr
+        peaks.append(int(ended.stdout.split("VmHWM:")[1].split()[0]))
     print(f"Peak memory: {peaks[1] / 1024:.0f} MB for a minute, {peaks[2] / 1024:.0f} MB for ten")
     assert peaks[2] < 1.1 * peaks[1] and len(set(load_results(tmp_path / "2" / "results.npz")[0].track)) == 2
 
