@@ -22,7 +22,7 @@ _worker = threading.local()
 
 def devices() -> list[Any]:
     """Returns the devices that this thread predicts on: all local ones, unless `jax.default_device` chose one."""
-    chosen = getattr(_worker, "device", None) or jax.config.jax_default_device
+    chosen = getattr(_worker, "device", None) or jax.default_device.value
     return jax.local_devices(backend=chosen) if isinstance(chosen, str | None) else [chosen]
 
 

@@ -63,7 +63,7 @@ class V2V(nn.Module):
     ) -> Float[Array, "batch x y z points"]:
         config, widths = self.config, self.config.widths
 
-        def made(kind: type[Block | ConvNorm], *fields: Any, **named: Any) -> Callable[[Array], Array]:
+        def made(kind: Callable[..., nn.Module], *fields: Any, **named: Any) -> Callable[[Array], Array]:
             return functools.partial(self.compute.run, kind(*fields, live=train, **named))
 
         block, layer = functools.partial(made, Block), functools.partial(made, ConvNorm)
