@@ -95,7 +95,8 @@ def skin(
 def _points_in_chunks(rig: Rig, *inputs: Array) -> Float[Array, "batch outputs 3"]:
     count = inputs[0].shape[-1]
     fewest = math.ceil(count * rig.basis.shape[-1] / _CHUNK_VERTICES)
-    if fewest <= 1 or jax.default_backend() != "cpu":
+    # A loop over a sharded batch would gather all of it on every device.
+    if fewest <= 1 or jax.default_backend() != "cpu" or jax.typeof(inputs[0]).sharding.mesh.size > 1:
         return _points(rig, *inputs)
     # Padding costs a copy of the result, so a few more chunks are better if they divide the batch.
     chunks = next((n for n in range(fewest, 2 * fewest) if count % n == 0), fewest)

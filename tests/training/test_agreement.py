@@ -6,11 +6,12 @@ import jax
 import numpy as np
 import pytest
 
+import smpl_jax
 from hmr_cli.cluster import add_device_options, set_up_devices
 from hmr_core.training import hosts
 from hmr_core.training.checkpoints import by_path
 from hmr_core.training.step import loss_and_gradients, shardings
-from tests.devices.tiny import random_variables, tiny_task
+from tests.devices.tiny import on_devices, random_variables, tiny_task
 from tests.training.toy import Toy, loopback, start, statuses
 
 BATCH = 8
@@ -69,3 +70,15 @@ def test_loss_gradients_and_statistics_do_not_depend_on_the_devices(tmp_path, me
         errors = {name: np.linalg.norm(found[name] - array) for name, array in expected.items()}
         print(method, max(errors[name] / norm for name, norm in norms.items() if norm > 1e5 * rounding))
         assert not [name for name, error in errors.items() if not error <= 1e-5 * norms[name] + rounding]
+
+
+def check_many_bodies():
+    body, betas = smpl_jax.load("open"), np.zeros((512, 10), np.float32)
+    pose = jax.jit(lambda body, betas: body(betas=betas).vertices)
+    placements = betas, jax.device_put(betas, shardings(512)[1])
+    whole, sharded = (pose.lower(body, placed).as_text().count("stablehlo.while") for placed in placements)
+    assert sharded == whole - 1
+
+
+def test_a_sharded_batch_of_bodies_is_not_posed_in_a_loop_that_would_gather_it():
+    on_devices(4, check_many_bodies)
