@@ -12,7 +12,7 @@ import numpy as np
 
 from hmr_core.training import hosts
 from hmr_core.training.loader import batches
-from hmr_core.training.recorder import first_state, layout
+from hmr_core.training.recorder import first_state, layout, zeros
 from hmr_core.training.step import build_step, shardings
 from hmr_core.training.task import Task, TrainConfig
 from hmr_core.training.validation import Validate
@@ -51,10 +51,10 @@ def plan(task: Task, config: TrainConfig, validate: Validate | None = None) -> P
         slots = hosts.own_slots(sharded, config.batch_size)
         with contextlib.closing(batches(task, config, range(1, 2), slots)) as loader:
             batch = next(loader)
-        if hosts.is_first():
-            variables = first_state(task, groups, config.seed).variables
-            if validate:
-                validate(Weights(variables, task.provenance, 0), True)
+        if hosts.is_first() and validate:
+            validate(Weights(first_state(task, groups, config.seed).variables, task.provenance, 0), True)
+        elif hosts.is_first():
+            task.warm_start(zeros(shapes).variables)
 
     def placed(leaf: Any) -> jax.ShapeDtypeStruct:
         return jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=replicated)

@@ -88,6 +88,10 @@ def first_state(task: Task, groups: Mapping[str, Group], seed: int) -> State:
     return jax.device_get(jax.jit(functools.partial(new_state, groups=groups))(variables))
 
 
+def zeros(shapes: State) -> State:
+    return jax.tree.map(lambda like: np.zeros(like.shape, like.dtype), shapes)
+
+
 def with_average(state: State, config: TrainConfig) -> State:
     """Starts, keeps or drops the average, as the config asks."""
     average = state.average or jax.tree.map(np.copy, state.variables) if config.average_decay else None

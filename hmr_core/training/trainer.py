@@ -13,7 +13,7 @@ import numpy as np
 
 from hmr_core.training import divergence, hosts
 from hmr_core.training.loader import batches
-from hmr_core.training.recorder import Recorder, layout, open_recorder, with_average
+from hmr_core.training.recorder import Recorder, layout, open_recorder, with_average, zeros
 from hmr_core.training.step import State, Terms, build_step, shardings
 from hmr_core.training.task import Task, TrainConfig
 from hmr_core.training.validation import Validate
@@ -77,7 +77,7 @@ class _Loop:
                 found = open_recorder(stack, task, self._groups, self._shapes, config, workdir, validate)
                 self._recorder, step, state = found
             else:
-                state = with_average(jax.tree.map(lambda like: np.zeros(like.shape, like.dtype), self._shapes), config)
+                state = with_average(zeros(self._shapes), config)
         step = int(hosts.from_first(np.int32(step)))
         if step < config.steps:
             state = dataclasses.replace(hosts.from_first(state), halted=np.False_)

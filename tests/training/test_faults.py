@@ -111,6 +111,7 @@ def test_old_checkpoints_go_only_once_the_new_one_and_its_weights_are_whole(run,
     assert train(Toy(), longer, run) == load_weights(run, "toy").step == 14
 
 
+@pytest.mark.slow
 def test_a_checkpoint_that_cannot_fit_is_not_begun(run, alone, monkeypatch):
     usage = shutil.disk_usage(run)._replace(free=100)
     monkeypatch.setattr(shutil, "disk_usage", lambda path: usage)
@@ -127,7 +128,8 @@ def with_files_of_at_most(size, *arguments):
     return hmr_train(*arguments)
 
 
-@pytest.mark.parametrize("size", [3000, *(pytest.param(size, marks=pytest.mark.slow) for size in (400, 1000))])
+@pytest.mark.slow
+@pytest.mark.parametrize("size", [400, 1000, 3000])
 def test_writes_that_the_system_refuses_stop_the_run_and_lose_no_checkpoint(run, alone, tmp_path, size):
     rewind(run, 8, 12)
     assert statuses(start(with_files_of_at_most, size, run, log=tmp_path / "log")) == [1]
@@ -177,6 +179,7 @@ def test_unreadable_images_are_counted_in_the_log(tmp_path):
     assert logged(tmp_path / "run", "skipped_images") == [1, 0, 2]
 
 
+@pytest.mark.slow
 def test_ctrl_c_saves_and_the_same_command_goes_on(tmp_path, alone):
     assert hmr_train(tmp_path, "--config.fault=ctrl-c") == 130
     assert 0 < load_weights(tmp_path, "toy").step < 8

@@ -35,6 +35,7 @@ def compilations():
         jax.monitoring.unregister_event_duration_listener(note)
 
 
+@pytest.mark.slow
 def test_accumulation_averages_strided_passes_and_updates_statistics_in_turn():
     task, key = Toy(), jax.random.key(3)
     groups = layout(task)[0]
@@ -111,6 +112,7 @@ def test_scores_under_another_protocol_do_not_compete():
     assert Scores({"ap": 0.5}, "ap", True, {"scenes": 500}).beats(best)
 
 
+@pytest.mark.slow
 def test_the_step_compiles_once_and_the_seed_is_an_argument(tmp_path, alone, monkeypatch):
     from hmr_core.training import trainer
 

@@ -39,6 +39,7 @@ def test_sigterm_to_one_process_saves_all_and_the_run_resumes_on_other_devices(t
     assert_close(folders[0], alone)
 
 
+@pytest.mark.slow
 def test_processes_resume_on_the_most_devices_that_divide_and_a_bad_file_on_one_ends_all(tmp_path, alone):
     run, logs = tmp_path / "run", [tmp_path / "0.log", tmp_path / "1.log"]
     shutil.copytree(alone, run)
