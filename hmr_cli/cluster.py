@@ -47,7 +47,8 @@ def require_usable_gpu() -> None:
 
     from smpl_jax.errors import InputError
 
-    asked = jax.config.jax_platforms == "cpu" or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    platforms = jax.config.jax_platforms  # type: ignore[attr-defined]
+    asked = platforms == "cpu" or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
     if asked or not any(any(Path(folder).glob(pattern)) for folder, pattern in _NVIDIA_SIGNS):
         return
     try:

@@ -60,7 +60,8 @@ def together() -> Iterator[Agreement]:
 
 def own_slots(sharded: NamedSharding, batch_size: int) -> range:
     """Returns the slots of the global batch that this process's devices take."""
-    spans = [range(batch_size)[rows] for (rows,) in sharded.addressable_devices_indices_map((batch_size,)).values()]
+    indices = sharded.addressable_devices_indices_map((batch_size,)).values()
+    spans = [range(batch_size)[index[0]] for index in indices if index]
     return range(min(span.start for span in spans), max(span.stop for span in spans))
 
 
@@ -78,7 +79,8 @@ def place(tree: Any, sharding: NamedSharding, batch_size: int | None = None) -> 
 
 def _agree(agreement: Agreement, error: Exception | None) -> Exception | None:
     """Returns the first failure of any process."""
-    stops, failures, mistakes = gather(np.int32([agreement.stop, error is not None, isinstance(error, InputError)])).T
+    flags = np.array([agreement.stop, error is not None, isinstance(error, InputError)], np.int32)
+    stops, failures, mistakes = gather(flags).T
     agreement.stop = bool(stops.any())
     if not failures.any():
         return None
