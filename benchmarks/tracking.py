@@ -35,7 +35,8 @@ def by_motmetrics(truth: Columns, found: Columns) -> np.ndarray:
         true, mine = truth["frame"] == frame, found["frame"] == frame
         overlap = np.reshape(mask.iou(ours[mine], theirs[true], [0] * true.sum()), (mine.sum(), true.sum())).T
         record.update(truth["track"][true], found["track"][mine], np.where(overlap >= 0.5, 1 - overlap, np.nan))
-    hits, false, missed = motmetrics.metrics.create().compute(record, ["idtp", "idfp", "idfn"]).iloc[0]
+    names = ["idtp", "idfp", "idfn"]
+    hits, false, missed = motmetrics.metrics.create().compute(record, metrics=names)[names].iloc[0]
     return np.array([2 * hits, 2 * hits + false + missed])
 
 

@@ -126,8 +126,8 @@ def _costs(ends: _Ends, starts: _Ends) -> Float[np.ndarray, " pairs"]:
     """Returns how unlikely it is that someone went from each end's place and velocity to its start's."""
     dt = (starts.time - ends.time)[:, None]
     one = np.ones_like(dt)
-    step = np.moveaxis([[one, dt], [0 * dt, one]], (0, 1), (2, 3))
-    drift = np.moveaxis([[dt**3 / 3, dt**2 / 2], [dt**2 / 2, dt]], (0, 1), (2, 3))
+    step = np.array([[one, dt], [0 * dt, one]]).transpose(2, 3, 0, 1)
+    drift = np.array([[dt**3 / 3, dt**2 / 2], [dt**2 / 2, dt]]).transpose(2, 3, 0, 1)
     scales = np.column_stack([np.full(3, 0.05), WANDER * AGILITY_IN_VIEW])  # of a join that is as good as any
     spread = step @ ends.covariance @ step.mT + starts.covariance + scales[:, 1, None, None] ** 2 * drift
     miss = (starts.state[..., None] - step @ ends.state[..., None]) * ends.metres[..., None, None]

@@ -37,7 +37,7 @@ def steadied(entries: Iterable[Entry], body: BodyModel, shapes: Mapping[int, np.
         if rows := stacked(around):
             times = np.repeat([seconds(entry) for entry in around], [len(entry) for entry in around])
             start = sum(map(len, before))
-            shown, sound = slice(start, start + sum(map(len, window))), np.isfinite(rows["keypoints3d"]).all((1, 2))
+            shown, sound = slice(start, start + sum(map(len, window))), np.isfinite(rows["keypoints3d"].sum((1, 2)))
             for track in np.unique(rows["track"][shown][sound[shown]]).tolist():
                 own = sound & (rows["track"] == track)
                 for name, column in _steady_track(times[own], some_rows(rows, own), shapes[track], poser).items():

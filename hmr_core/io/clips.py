@@ -129,7 +129,7 @@ class LiveCamera:
 
 def usual_step(numbers: Iterable[int]) -> int:
     """Returns by how much frame numbers mostly advance."""
-    steps = np.diff(np.fromiter(numbers, np.int64))
+    steps = np.diff(np.fromiter(numbers, np.int64)).astype(float)
     return int(np.quantile(steps, 0.5, method="lower")) if len(steps) else 1
 
 
@@ -145,7 +145,8 @@ def sort_inputs(inputs: Sequence[Path], out: Path, as_frames: bool) -> tuple[lis
         out: The output folder.
         as_frames: Whether a folder's pictures are the frames of one clip.
     """
-    photos, clips = [], {}
+    photos: list[Path] = []
+    clips: dict[Path, str] = {}
     for given in inputs:
         if not given.exists():
             raise MissingFileError(f"{given} does not exist. Name photos, videos or folders of them.")
