@@ -38,6 +38,7 @@ ROWS = {
     "single_sum": ("crowd+single_sum", {}),
     "single_concatenate": ("crowd+single_concatenate", {}),
 }
+WEAKER = ("single_sum", "single_concatenate")  # in the paper, so they run only if named
 # Quoted from the paper: MPJPE on Panoptic, then 3DPCK and depth order on MuPoTS.
 PAPER = {
     "full": (135.4, 73.83, 94.50),
@@ -116,7 +117,7 @@ def tables(folder: Path, rows: list[str]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS))
+    parser.add_argument("--rows", nargs="+", choices=ROWS, default=[row for row in ROWS if row not in WEAKER])
     args = parser.parse_args()
     context = multiprocessing.get_context("spawn")
     allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else {None}

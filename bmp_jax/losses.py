@@ -14,6 +14,7 @@ from bmp_jax.meshes import CONFIDENCE, DEPTH, Placed, place
 from bmp_jax.targets import HIPS, Example
 from hmr_core.geometry.camera import project
 from hmr_core.geometry.similarity import SUPERSET_SIGMAS, oks
+from hmr_core.nn.shards import per_shard
 from smpl_jax import BodyModel, PointModel
 from smpl_jax.rotations import matrix_from_rotvec
 
@@ -48,8 +49,12 @@ def loss_terms(
     distance = jnp.square if config.distance == "squared" else jnp.abs
 
     def vertices() -> Array:
-        predicted = body.pose(placed.rotations, placed.betas).vertices
-        return _mean(distance(predicted - body.pose(batch.rotations, batch.betas).vertices), batch.has_body)
+        # On the CPU, many bodies are posed in a loop.
+        predicted, true = (
+            per_shard(lambda rows, body: body.pose(*rows).vertices, (own.rotations, own.betas), body)
+            for own in (placed, batch)
+        )
+        return _mean(distance(predicted - true), batch.has_body)
 
     def keypoints_3d() -> Array:
         errors = _centred(points - batch.keypoints3d, batch.labelled3d)

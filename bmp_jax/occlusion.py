@@ -43,7 +43,7 @@ def occlude(
     """Pastes objects onto the canvas, in place."""
     frame = frame_box((image.shape[1], image.shape[0]))
     shown = labels.labelled2d & inside(labels.keypoints2d, frame)
-    people = np.flatnonzero(shown.sum(1) >= max(config.min_keypoints, 1))
+    people: np.ndarray = np.flatnonzero(shown.sum(1) >= max(config.min_keypoints, 1))
     if config.placement == "none" or not len(people):
         return
     if config.attempts:

@@ -1,5 +1,6 @@
 """A trained network as a function from images to people."""
 
+import copy
 import dataclasses
 import functools
 import warnings
@@ -91,6 +92,12 @@ class Bmp:
             chosen.append({name: column[best] for name, column in people.columns().items()})
         columns = {name: np.concatenate([person[name] for person in chosen]) for name in chosen[0]}
         return People(**columns | {"track": np.arange(len(columns["score"]))})
+
+    def without_flip(self) -> "Bmp":
+        """Returns the same network, looking at each image once."""
+        plain = copy.copy(self)
+        plain.config = dataclasses.replace(self.config, decode=dataclasses.replace(self.config.decode, flip=False))
+        return plain
 
     def assumed_camera(self, size: Size) -> Camera:
         return assumed_camera(self.config.model, size)

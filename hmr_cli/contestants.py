@@ -66,8 +66,10 @@ class Contestant:
             output = Output(out, args.overlays, args.overwrite, bar.update)
             if isinstance(method, ResultsFile):
                 return evaluate_file(method, benchmark, output, self.files)
+            bmp: Any = method
+            plain = bmp.without_flip() if method.describe().get("decoding", {}).get("flip") else None
             try:
-                return evaluate(method, benchmark, output, self.files, args.batch_size)
+                return evaluate(method, benchmark, output, self.files, args.batch_size, plain)
             except KeyboardInterrupt:
                 bar.write("Stopped. The same command carries on from here.", file=sys.stderr)
                 raise

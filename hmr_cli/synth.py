@@ -10,7 +10,7 @@ from hmr_cli.status import DONE
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_output_options(parser)
     parser.add_argument("--scenes", type=at_least(1), default=16, metavar="N", help="how many (16)")
-    parser.add_argument("--level", choices=sorted({*LEVELS, "lifelike"}), default="full")
+    parser.add_argument("--level", choices=LEVELS, default="full")
     parser.add_argument("--views", type=at_least(1), default=1, metavar="N", help="cameras around each scene (1)")
     parser.add_argument(
         "--size", type=at_least(32), nargs=2, metavar=("WIDTH", "HEIGHT"), help="the level's by default"

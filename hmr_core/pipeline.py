@@ -11,7 +11,7 @@ from typing import TypeVar
 import numpy as np
 
 from hmr_core.geometry.affine import Image
-from hmr_core.io.images import is_image, write_image
+from hmr_core.io.images import SUFFIXES, write_image
 from hmr_core.prefetch import prefetch
 from hmr_core.render.overlay import draw_people, draw_views
 from hmr_core.scene import People, Predictor, Scene
@@ -103,4 +103,4 @@ def save_overlay(folder: Path, source: str, overlay: Image) -> None:
 def _overlay_name(source: str) -> Path:
     # A dataset's file names are not ours, and must not lead out of the folder.
     name = Path(*(part for part in PurePosixPath(source.replace("\\", "/")).parts if part not in ("/", "..")))
-    return name if is_image(name) else name.with_name(f"{name.name}.jpg")
+    return name if name.suffix.lower() in SUFFIXES else name.with_name(f"{name.name}.jpg")

@@ -23,7 +23,7 @@ def claim(out: Path, overwrite: bool, *, resuming: bool = False) -> None:
     """Readies a folder for predictions. A report there goes too, as it would no longer describe them."""
     if unfinished_parts(out) and not (overwrite or resuming):
         raise InputError(f"{out} holds an unfinished evaluation. Choose another --out, or add --overwrite.")
-    outputs.claim(out, (results.FILE_NAME, *_NAMES[::-1]), OVERLAYS, overwrite or resuming)
+    outputs.claim(out, (results.FILE_NAME, results.RAW_NAME, *_NAMES[::-1]), OVERLAYS, overwrite or resuming)
     if not resuming:
         shutil.rmtree(out / UNFINISHED, ignore_errors=True)
 

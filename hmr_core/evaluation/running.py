@@ -21,7 +21,7 @@ from hmr_core.evaluation.pictures import Illustrator
 from hmr_core.evaluation.predictions import ResultsFile
 from hmr_core.evaluation.progress import Progress
 from hmr_core.evaluation.report import Report
-from hmr_core.evaluation.sharing import predict_scenes
+from hmr_core.evaluation.sharing import predict_scenes, predicted
 from hmr_core.io import results
 from hmr_core.io.atomic import replacing
 from hmr_core.io.photos import OVERLAYS
@@ -30,6 +30,7 @@ from hmr_core.scene import People, Predictor, Scene
 from hmr_core.subjects import overlap
 from hmr_core.training import hosts
 
+_TIMED_BATCHES = 20
 _FEW_GROUPS = 10
 
 
@@ -63,7 +64,12 @@ def identity_of(model: Mapping[str, Any], benchmark: Benchmark, files: Mapping[s
 
 
 def evaluate(
-    predictor: Predictor, benchmark: Benchmark, output: Output, files: Mapping[str, str], batch_size: int = 1
+    predictor: Predictor,
+    benchmark: Benchmark,
+    output: Output,
+    files: Mapping[str, str],
+    batch_size: int = 1,
+    without_flip: Predictor | None = None,
 ) -> Report:
     """Runs a predictor, from where it stopped if it has been run into this folder before.
 
@@ -72,6 +78,7 @@ def evaluate(
     Args:
         files: A digest of each file that the predictor was made of, by what to call it if it changes.
         batch_size: How many scenes the predictor is handed at once.
+        without_flip: Is timed in place of a predictor that averages with the mirror image, as BMP's paper does it.
     """
     model, started = predictor.describe(), time.perf_counter()
     identity = identity_of(model, benchmark, files)
@@ -97,7 +104,9 @@ def evaluate(
         stored = progress.join()
         run = {"device": jax.devices()[0].device_kind, "seconds": round(time.perf_counter() - started, 1)}
         run |= {"resumed_after": f"{resumed} scenes"} if resumed else {}
-        speed = _speed(progress.seconds, benchmark, model, batch_size)
+        seconds = _time(without_flip, benchmark, batch_size) if without_flip else progress.seconds
+        speed = _speed(seconds, benchmark, model, batch_size)
+        speed |= {"flip": f"the scores use it; these times, of {len(seconds)} scenes, do not"} if without_flip else {}
         report = _finish(benchmark, stored, model | run, output, speed=speed, identity=identity)
         progress.forget()
     return report
@@ -185,6 +194,13 @@ def _interval_rule(count: int, unit: str) -> str:
     rule = f"{ledger.CONFIDENCE:.0%} bootstrap intervals over the {count} {unit}"
     rule += f" ({ledger.RESAMPLES} resamples, seed {ledger.SEED})"
     return rule + ", which are too few for them to be trusted" * (count < _FEW_GROUPS)
+
+
+def _time(predictor: Predictor, benchmark: Benchmark, batch_size: int) -> list[float]:
+    """Returns the first scenes' seconds, negative for the call that compiles."""
+    numbers = range(min(len(benchmark.scenes), _TIMED_BATCHES * batch_size))
+    found = predicted(predictor, benchmark.scenes, numbers, batch_size)
+    return [-one.seconds if number < batch_size else one.seconds for number, one in enumerate(found)]
 
 
 def _speed(seconds: Sequence[float], benchmark: Benchmark, model: Mapping[str, Any], batch_size: int) -> dict[str, Any]:

@@ -33,7 +33,7 @@ def predict_scenes(
         take: Given each scene in order, with its people and the predictor's seconds, on the first host only.
     """
     count, rest = jax.process_count(), range(int(hosts.from_first(np.int32(start))), len(scenes))
-    own = _predicted(predictor, scenes, rest[jax.process_index() :: count], batch_size)
+    own = predicted(predictor, scenes, rest[jax.process_index() :: count], batch_size)
     if count == 1:
         for found in own:
             take(found.scene, found.people, found.seconds)
@@ -50,7 +50,7 @@ def predict_scenes(
                     take(scenes[index], *shares[turn % count][turn // count])
 
 
-def _predicted(predictor: Predictor, scenes: SceneSource, numbers: range, batch_size: int) -> Iterator[Prediction]:
+def predicted(predictor: Predictor, scenes: SceneSource, numbers: range, batch_size: int) -> Iterator[Prediction]:
     for found in run_predictor(predictor, scenes.__getitem__, numbers, Path(), 0, batch_size):
         if isinstance(found, InputError):
             raise found  # a score that left the image out would not be the benchmark's

@@ -60,7 +60,8 @@ def _photos_in(folder: Path) -> list[Path]:
         above = (folder / parent for parent in path.relative_to(folder).parents[:-1])
         return any(parent.name == OVERLAYS and outputs.is_ours(parent) for parent in above)
 
-    files = [path for path in find_files(folder) if not is_ours(path) and path.name != results.FILE_NAME]
+    written = results.FILE_NAME, results.RAW_NAME
+    files = [path for path in find_files(folder) if not is_ours(path) and path.name not in written]
     photos, others = [path for path in files if is_image(path)], [path for path in files if not is_image(path)]
     extra = max(map(missing_reader, others), default="")
     if not photos:

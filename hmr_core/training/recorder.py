@@ -9,6 +9,7 @@ from pathlib import Path
 import jax
 import numpy as np
 
+from hmr_core.io.images import UnreadableImageError
 from hmr_core.training.logs import Logs
 from hmr_core.training.run_folder import RunFolder, open_run, require_finite
 from hmr_core.training.step import State, new_state
@@ -43,7 +44,10 @@ class Recorder:
                 if row:
                     self.logs.scalars(step, row)
                 self.run.save(step, state, scores)
-        pictures = self.task.pictures(weights.variables) if drawn else {}
+        try:
+            pictures = self.task.pictures(weights.variables) if drawn else {}
+        except UnreadableImageError:  # the loader names and counts those
+            pictures = {}
         with _writing(self.run):
             self.logs.pictures(step, pictures)
 

@@ -5,6 +5,7 @@ import dataclasses
 import math
 import time
 from collections.abc import Callable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -56,6 +57,11 @@ def train(
         return loop.run(stack, loop.start(stack, workdir, validate if config.validate_every else None))
 
 
+def _end_of(metrics: Terms) -> float:
+    jax.block_until_ready(metrics["loss"])
+    return time.perf_counter()
+
+
 class _Loop:
     """Holds the state on the devices. Each step's metrics are read one step late, so that they never idle."""
 
@@ -68,6 +74,7 @@ class _Loop:
         self._groups, self._shapes = layout(task)
         self._recorder: Recorder | None = None
         self._pending: tuple[int, Terms, Any] | None = None
+        self._step_ended: Future[float] | None = None
 
     def start(self, stack: contextlib.ExitStack, workdir: Path, validate: Validate | None) -> int:
         """Gives every process the first one's state, and returns its step."""
@@ -95,14 +102,14 @@ class _Loop:
             slots = hosts.own_slots(self._sharded, config.batch_size)
             self._loader = stack.enter_context(contextlib.closing(batches(self._task, config, steps, slots)))
             batch = self._load()
-        counted = 0
+        counted, watcher = 0, stack.enter_context(ThreadPoolExecutor(1))
         for step in steps:
             self._window.skipped, counted = self._window.skipped + self._loader.skipped - counted, self._loader.skipped
             self._state, metrics = take_step(self._state, self._constants, batch, np.int32(step), seed)
             if step == steps.start:  # compilation is no part of the pace
                 self._window.restart_clock()
             self._settle()
-            self._pending = step, metrics, batch
+            self._pending, self._step_ended = (step, metrics, batch), watcher.submit(_end_of, metrics)
             try:
                 batch, stopping = self._next(step)
             except Exception:  # the steps so far are kept, so that the user can mend the file and go on
@@ -116,7 +123,8 @@ class _Loop:
     def _load(self) -> Any:
         asked = time.perf_counter()
         batch = hosts.place(next(self._loader), self._sharded, self._config.batch_size)
-        self._window.waited += time.perf_counter() - asked
+        if self._step_ended and self._step_ended.done():  # a wait that the step hides costs nothing
+            self._window.waited += time.perf_counter() - max(asked, self._step_ended.result())
         return batch
 
     def _next(self, step: int) -> tuple[Any, bool]:

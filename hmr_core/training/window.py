@@ -15,7 +15,7 @@ class Window:
     """The steps since the last row.
 
     Attributes:
-        waited: Seconds that this process has spent waiting for their batches.
+        waited: Seconds that this process's devices have stood idle, waiting for their batches.
         skipped: Unreadable images that it has replaced in them.
     """
 

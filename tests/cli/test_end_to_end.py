@@ -110,7 +110,8 @@ def test_both_benchmarks_write_reports(run, photos, tmp_path):
     }
     level = "easy" if run.name == "open" else "full"
     assert (report["protocol"]["level"], report["protocol"]["version"]) == (level, 1)
-    assert report["protocol"]["detections"] > 0
+    assert report["protocol"]["detections"] > 0 and "depth_order" in {*report["metrics"], *report["undefined"]}
+    assert report["model"]["decoding"]["flip"] == ("flip" in report["speed"]) == (run.name == "smpl")
     assert f"level {level}" in (tmp_path / "report.html").read_text()
     assert len(list(tmp_path.glob("overlays/*.png"))) == 3
 

@@ -19,7 +19,7 @@ ALONE = {"model.network.shared_backbone": False, "loss.heatmap_entropy": 0, "los
 PELVIS = {"model.network.volumetric": False, "model.network.visibility": False, "loss.points": 0}
 EVERY_TERM = {"loss.weights.vertices": 1, "loss.weights.ordinal": 1, "loss.weights.adversarial": 1}
 STAGES = {
-    "bmp": ("bmp:demo", EVERY_TERM),
+    "bmp": ("bmp:demo", EVERY_TERM | {"train.batch_size": 16}),
     "bmp, lean, in two passes": ("bmp:demo", EVERY_TERM | LEAN | {"train.accumulate": 2, "train.batch_size": 8}),
     "lmt 2d": ("lmt:demo", PELVIS | {"loss.triangulation": 0, "loss.heatmaps": 1}),
     "lmt pelvis": ("lmt:demo", PELVIS | {"loss.heatmap_entropy": 0}),

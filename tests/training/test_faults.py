@@ -174,6 +174,9 @@ def test_unreadable_images_are_counted_in_the_log(tmp_path):
         def example(self, seed, step, slot):
             return read_image(photo) if (step, slot) in ((1, 0), (5, 1), (5, 2)) else super().example(seed, step, slot)
 
+        def pictures(self, variables):
+            return {"preview": read_image(photo)}
+
     with pytest.warns(UserWarning, match="cut.png"):
         train(Unlucky(), dataclasses.replace(CONFIG, steps=6), tmp_path / "run")
     assert logged(tmp_path / "run", "skipped_images") == [1, 0, 2]
