@@ -14,10 +14,8 @@ import filelock
 
 from hmr_core import weights
 from hmr_core.evaluation import folder as reports
-from hmr_core.io import outputs, results
 from hmr_core.io.atomic import replacing
 from hmr_core.io.footage import Footage, Frames
-from hmr_core.io.photos import OVERLAYS
 from smpl_jax.errors import InputError
 
 UNFINISHED = ".unfinished-prediction"
@@ -111,7 +109,6 @@ def _may_resume(args: argparse.Namespace, stored: Mapping[str, Any], identity: M
 
 def _start(args: argparse.Namespace, folder: Path) -> None:
     reports.claim(args.out, args.overwrite)
-    outputs.claim(args.out, [results.RAW_NAME], OVERLAYS, args.overwrite)
     if folder.exists():
         shutil.rmtree(folder)
     folder.mkdir()

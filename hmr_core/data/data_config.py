@@ -84,7 +84,8 @@ def _with_every_dataset(cls: type[Config]) -> type[Config]:
     for name in (name for name in NAMES if name not in cls.__annotations__):
         reader = reader_of(name)
         split = ("split", Literal[reader.splits], reader.splits[0])
-        kind = dataclasses.make_dataclass("Source", [split], bases=(NamedSource, reader.options), frozen=True)
+        kind = dataclasses.make_dataclass(f"Source_{name}", [split], bases=(NamedSource, reader.options), frozen=True)
+        kind.__module__, globals()[kind.__name__] = __name__, kind  # so that it is pickled by name for the loader
         cls.__annotations__[name] = kind
         setattr(cls, name, kind())
     return dataclasses.dataclass(frozen=True, init=False, repr=False, eq=False)(cls)

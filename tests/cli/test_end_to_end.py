@@ -92,6 +92,7 @@ def test_training_learns_and_leaves_a_run_folder(run):
     assert b"overlays/0" in next((run / "tensorboard").iterdir()).read_bytes()
 
 
+@pytest.mark.slow
 def test_four_devices_take_the_same_steps_as_one(runs, photos, tmp_path):
     settings = TINY | {"data.coco.annotations": photos / "annotations.json"}
     command = [sys.executable, "train.py", "--config", "bmp:demo", "--workdir", tmp_path, *flags(settings)]
