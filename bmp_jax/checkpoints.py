@@ -35,6 +35,8 @@ def read_weights(path: Path) -> tuple[BmpConfig, Weights, np.ndarray | None]:
 def start_from(config: BmpConfig, fingerprint: Fingerprint, variables: Variables, path: Path) -> Variables:
     """Fills a new run's variables from earlier weights, and says what stays untrained."""
     theirs, stored, _ = read_weights(path)
+    if stored.step is not None and stored.step < theirs.train.steps:
+        _log.warning("%s is at step %d of its %d.", path, stored.step, theirs.train.steps)
     own, given = traverse_util.flatten_dict(variables), traverse_util.flatten_dict(stored.variables)
     # Channels of the same width can still mean something else.
     taken = np.arange(config.model.network.output_channels) < theirs.model.network.output_channels
@@ -48,6 +50,8 @@ def start_from(config: BmpConfig, fingerprint: Fingerprint, variables: Variables
         for key in keys:
             merged, channels = np.array(own[key]), np.flatnonzero(taken[: own[key].shape[-1]])
             merged[..., channels] = given[key][..., channels]
+            if theirs.model.camera == config.model.camera == "absolute":  # s is a share of the canvas's long side
+                merged[..., CAMERA.start] *= max(theirs.model.canvas) / max(config.model.canvas)
             given[key] = merged
     else:
         given[_MEAN], lost = own[_MEAN], []

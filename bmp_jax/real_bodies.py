@@ -14,6 +14,8 @@ from smpl_jax import BodyModel, InputError, pickles
 from smpl_jax.skeletons import SMPL
 
 _MAX_POSES = 500_000  # more are thinned evenly; neighbouring frames of motion capture add little
+_MOSH_FILE = "mosh_annot.npz"
+_H36M = "neutrSMPL_H3.6"  # this part of MoSh's archive holds the test subjects' poses
 _MIRROR = np.array([1, -1, -1], np.float32)
 
 
@@ -21,8 +23,8 @@ class RealBodies:
     """Draws from motion capture, or from the pose prior that ships here.
 
     Args:
-        source: MoSh's `mosh_annot.npz`, a folder of its .pkl files, or a folder of AMASS or BVH files. Empty means
-            the prior.
+        source: MoSh's `mosh_annot.npz`, a folder of that or of its .pkl files, or a folder of AMASS or BVH files.
+            Empty means the prior.
         body: Only MoSh's shapes belong to it, and only if it is SMPL. Otherwise they are standard normal.
     """
 
@@ -53,11 +55,13 @@ class RealBodies:
 
 
 def _read(path: Path) -> tuple[np.ndarray, np.ndarray | None]:
+    if (path / _MOSH_FILE).is_file():
+        path = path / _MOSH_FILE
     if not path.is_dir():
-        with pickles.reading_arrays(path, "MoSh's mosh_annot.npz") as arrays:
+        with pickles.reading_arrays(path, f"MoSh's {_MOSH_FILE}") as arrays:
             return _mosh(arrays, "pose", "shape")
     clips = []
-    for file in (file for file in find_files(path) if file.suffix.lower() == ".pkl"):
+    for file in (file for file in find_files(path) if file.suffix.lower() == ".pkl" and _H36M not in file.parts):
         clip = pickles.read_pickle(file)
         with pickles.reading(file, "one of MoSh's clips"):
             clips.append(_mosh(clip, "new_poses" if "new_poses" in clip else "poses", "betas"))

@@ -152,7 +152,9 @@ def crops(config: ConfigDict) -> None:
     config.loss.weights.update(person=1.0, ordinal=0.0, adversarial=0.0)
     data = config.data
     if data.h36m.weight:
-        data.muco.weight, data.posetrack.weight, data.lsp.weight = 0.0, 0.0, 0.3
+        data.posetrack.weight, data.lsp.weight = 0.0, 0.3
+        if not config.model.network.predicts_depth:  # the text learns depth on MuCo too; the code's mixture lacks it
+            data.muco.weight = 0.0
     if config.body.licensed:
         config.optimiser.learning_rate = 2e-4
         config.train.update(steps=190_000, batch_size=512)

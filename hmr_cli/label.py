@@ -2,8 +2,8 @@
 
 import argparse
 import dataclasses
-import functools
 from pathlib import Path
+from typing import Any
 
 from hmr_cli.options import add_predictor_options
 from hmr_cli.status import DONE
@@ -43,16 +43,22 @@ def run(args: argparse.Namespace) -> int:
         raise InputError(f"--out must name an .npz file, not {args.out}.")
     if args.out.exists() and not args.overwrite:
         raise InputError(f"{args.out} already exists. Choose another --out, or add --overwrite.")
-    if args.depths:
-        import bmp_jax
-        from bmp_jax.pseudo_depth import store_depths
+    import bmp_jax
+    from bmp_jax.pseudo_depth import store_depths
 
-        store = functools.partial(store_depths, bmp_jax.load(args.weights, args.body, threshold=args.threshold))
-    else:
-        store = functools.partial(store_predictions, load_single_view(args.weights, args.body, args.threshold))
+    load: Any = bmp_jax.load if args.depths else load_single_view
+    predictor = load(args.weights, args.body, threshold=args.threshold)
     sources = Mixture(data, body_for_weights(config.body, None)).sources
     args.out.parent.mkdir(parents=True, exist_ok=True)
     with tqdm(total=sum(map(len, sources)), unit="scene", disable=None, leave=False) as bar:
-        rows = store(sources, args.out, bar.update)
-    print(f"People found: {rows}. Their meshes are in {args.out}.")
+        if args.depths:
+            tally = store_depths(predictor, sources, args.out, bar.update)
+            summary = (
+                f"Depths for {tally.matched} of {tally.people} people are in {args.out}. Of those, {tally.by_camera} "
+                f"come from the mesh, as the depth channel was far from it. Unreadable images: {tally.unreadable}."
+            )
+        else:
+            rows = store_predictions(predictor, sources, args.out, bar.update)
+            summary = f"People found: {rows}. Their meshes are in {args.out}."
+    print(summary)
     return DONE

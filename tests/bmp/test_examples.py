@@ -133,11 +133,14 @@ def test_real_bodies_come_from_mosh_or_amass(open_body, stand_in_file, tmp_path)
     (tmp_path / "mosh" / "01").mkdir(parents=True)
     clip = {"new_poses": pose.reshape(5, 72), "betas": shape}
     (tmp_path / "mosh" / "01" / "a.pkl").write_bytes(pickle.dumps(clip, protocol=2))
+    (tmp_path / "mosh" / "neutrSMPL_H3.6").mkdir()
+    (tmp_path / "mosh" / "neutrSMPL_H3.6" / "S9.pkl").write_bytes(pickle.dumps(clip | {"new_poses": np.ones((50, 72))}))
     write_amass(tmp_path / "amass" / "s" / "a_poses.npz", Motion(pose, np.zeros((5, 3)), 10.0, shape))
     left, right = np.zeros((2, 23, 3))
     left[17], right[18] = (0.25, -1.0, 0.5), (0.25, 1.0, -0.5)
     for name, body, own_shapes in [
         ("mosh_annot.npz", smpl, True),
+        (".", smpl, True),
         ("mosh", smpl, True),
         ("mosh", open_body, False),
         ("amass", smpl, False),

@@ -8,10 +8,11 @@ import pytest
 
 from bmp_jax import load
 from bmp_jax.losses import ordinal_loss
+from bmp_jax.meshes import paper_depth
 from bmp_jax.predictor import Bmp
-from bmp_jax.pseudo_depth import PseudoDepths, store_depths
+from bmp_jax.pseudo_depth import PseudoDepths, Tally, store_depths
 from bmp_jax.task import BmpTask
-from hmr_core import Camera, People
+from hmr_core import Camera, People, read_image
 from hmr_core.data.synthetic import SyntheticScenes
 from hmr_core.weights import Weights
 from smpl_jax import InputError
@@ -47,8 +48,27 @@ def test_a_new_run_takes_what_means_the_same_and_lists_the_rest(tmp_path, caplog
         BmpTask(variant("demo", **TINY, start_from=tmp_path / "none")).warm_start(own)
 
 
+def test_the_papers_scale_keeps_its_pixels_per_metre_on_a_larger_canvas(tmp_path):
+    first = BmpTask(variant("demo+absolute+crops", **TINY))
+    Weights(theirs := random_variables(first, 0), first.provenance, 30).save(tmp_path / "first.safetensors")
+    second = BmpTask(
+        variant("demo+absolute", **TINY | {"model.canvas": "192,64"}, start_from=tmp_path / "first.safetensors")
+    )
+
+    def pixels_per_metre(task, variables):
+        layer = variables["params"]["head"]["mesh_output"]
+        scale = layer["kernel"][..., 154].sum() + layer["bias"][154] + variables["constants"]["mean"][154]
+        return float(task.config.model.focal / paper_depth(task.config.model, scale))
+
+    started = second.warm_start(random_variables(second, 1))
+    assert pixels_per_metre(second, started) == pytest.approx(pixels_per_metre(first, theirs), rel=1e-5)
+
+
 class Knowing(Bmp):
-    """Finds all but the first person in reverse order, at their true depth under a focal length of 100."""
+    """Finds all but the first person in reverse order, at their true depth under a focal length of 100.
+
+    The depth channel says so for all but the last person, and the meshes stand a tenth further, but for that one's.
+    """
 
     def __init__(self, body, scene):
         self.config, self.body, self._scene = variant("demo"), body, scene
@@ -62,24 +82,32 @@ class Knowing(Bmp):
         blank = {field.name: np.zeros(len(seen)) for field in dataclasses.fields(People)[:9]}
         pixels = np.array([sighting.keypoints.as_skeleton(COCO).points for _, sighting in seen])
         intrinsics = np.tile(np.diag([100.0, 100, 1]), (len(seen), 1, 1))
-        return People(**blank, keypoints2d=pixels, intrinsics=intrinsics, depth=depth * 100 / camera.intrinsics[0, 0])
+        depth, rest = depth * 100 / camera.intrinsics[0, 0], np.arange(len(seen)) > 0
+        blank["keypoints3d"] = np.ones((17, 3)) * (depth * (1 + 0.1 * rest))[:, None, None]
+        return People(**blank, keypoints2d=pixels, intrinsics=intrinsics, depth=depth * rest)
 
 
 def test_pseudo_depth_goes_to_the_right_people_at_the_later_stages_focal_length(open_body, tmp_path):
     scene = SyntheticScenes(open_body, "crowd")[1]
     camera, photo = scene.views[0].camera, (dataclasses.replace(scene.views[0], camera=None),)
     photo = dataclasses.replace(scene, views=photo)
-    assert store_depths(Knowing(open_body, scene), [[scene, photo]], tmp_path / "d.npz") == len(scene.sighted(0)) - 1
+    missing = dataclasses.replace(photo.views[0], source="gone.jpg", load=lambda: read_image(tmp_path / "cut.jpg"))
+    (tmp_path / "cut.jpg").write_bytes(b"cut")
+    missing, count = dataclasses.replace(photo, views=(missing,)), len(scene.sighted(0))
+    with pytest.warns(UserWarning, match="cut.jpg"):
+        tally = store_depths(Knowing(open_body, scene), [[scene, missing, photo]], tmp_path / "d.npz")
+    assert tally == Tally(people=count, matched=count - 1, by_camera=1, unreadable=1)
     pseudo = PseudoDepths(tmp_path / "d.npz")
     true = [camera.from_world(person.keypoints3d.pelvis)[2] for person, _ in scene.sighted(0)]
     longer = Camera.from_focal(2 * camera.intrinsics[0, 0], camera.size)
     np.testing.assert_allclose(pseudo.of(photo, 0, longer), [np.nan, *np.multiply(true[1:], 2)], rtol=1e-5)
-    assert np.isnan(pseudo.of(scene, 0, camera)).all() and pseudo.seen == {"h36m": ["S5"]}
+    assert np.isnan([pseudo.of(scene, 0, camera), pseudo.of(missing, 0, camera)]).all()
+    assert pseudo.seen == {"h36m": ["S5"]}
     with pytest.raises(InputError, match="Make it again"):
         pseudo.of(dataclasses.replace(photo, key=dataclasses.replace(photo.key, frame=7)), 0, camera)
 
 
-@pytest.mark.filterwarnings("ignore:.*may hold more people")
+@pytest.mark.filterwarnings("ignore:.*may hold more people", "ignore:Only")
 def test_pseudo_depth_from_the_first_stage_changes_the_second_stages_loss(tmp_path, monkeypatch):
     # An untrained first stage finds nobody closely, so any overlap counts here. The slow test below trains one.
     monkeypatch.setattr("bmp_jax.pseudo_depth.MIN_SIMILARITY", 1e-9)

@@ -59,10 +59,18 @@ def test_the_papers_and_the_released_loss_weights():
         assert (loss.distance, dataclasses.asdict(loss.weights)) == (distance, shared | own)
 
 
+def test_occluders_and_motion_capture_may_be_named_with_the_datasets(tmp_path, monkeypatch):
+    (tmp_path / "locations.toml").write_text('[datasets]\nvoc = "objects"\nmosh = "poses"\n')
+    monkeypatch.setenv("HMR_DATA", str(tmp_path))
+    with pytest.raises(InputError, match=r"(?s)These files are missing.*objects'.*poses'.*h36m"):
+        BmpTask(variant("paper"))
+
+
 def test_the_first_stage_is_the_released_codes():
     config = variant("paper+crops")
     shares = {name: source.weight for name, source in config.data.datasets().items()}
-    assert shares == {"h36m": 0.6, "3dhp": 0.1} | dict.fromkeys(("coco", "mpii", "lspet", "lsp"), 0.3)
+    assert shares == {"h36m": 0.6, "3dhp": 0.1} | dict.fromkeys(("coco", "mpii", "lspet", "lsp", "muco"), 0.3)
+    assert variant("released+crops").data.datasets().keys() == shares.keys() - {"muco"}
     assert (config.model.canvas, config.crop, config.start_from, config.pseudo_depth) == ((256, 256), 1.2, "", "")
     assert (config.optimiser.learning_rate, config.train.batch_size) == (2e-4, 512)
 

@@ -9,7 +9,7 @@ from typing import Any
 from hmr_core.data.datasets.body_labels import FitOptions
 from hmr_core.data.datasets.cache import cached_table, digest, file_states
 from hmr_core.data.datasets.dataset import Dataset
-from hmr_core.data.datasets.locations import Locations, settings_file
+from hmr_core.data.datasets.locations import WITHOUT_SCENES, Locations, settings_file
 from hmr_core.data.datasets.prepared import prepared_reader
 from hmr_core.data.datasets.reader import Reader
 from hmr_core.data.datasets.table import Table
@@ -103,8 +103,8 @@ def _choose(name: str, split: str, options: Mapping[str, Any]) -> tuple[Reader[A
 
 
 def _root(name: str, locations: Locations) -> Path:
-    if unknown := locations.datasets.keys() - set(NAMES):
-        raise InputError(f"The locations name a dataset {min(unknown)!r}. Choose from: {', '.join(NAMES)}.")
+    if unknown := locations.datasets.keys() - set(known := (*NAMES, *WITHOUT_SCENES)):
+        raise InputError(f"The locations name a dataset {min(unknown)!r}. Choose from: {', '.join(known)}.")
     return locations.root(name)
 
 

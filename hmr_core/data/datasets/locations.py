@@ -29,6 +29,9 @@ FILES = {
 }
 """Each licensed file's usual name, and where to get it."""
 
+WITHOUT_SCENES = ("mosh", "voc")
+"""Datasets that have a root but no reader: BMP's motion capture and its occluders."""
+
 
 @dataclasses.dataclass(frozen=True)
 class _Settings:
