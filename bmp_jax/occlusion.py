@@ -55,4 +55,5 @@ def occlude(
             centre = rng.normal(points[rng.integers(len(points))], config.jitter * math.sqrt(area))
         else:
             centre = rng.uniform(frame[:2], frame[2:])
-        paste(image, objects[rng.integers(len(objects))], centre, area * rng.uniform(*sorted(config.area)))
+        cut_out = objects[int(rng.integers(len(objects)))]
+        paste(image, cut_out, centre, area * rng.uniform(min(config.area), max(config.area)))

@@ -82,7 +82,9 @@ def prepare(name: str, args: argparse.Namespace) -> Contestant:
     if args.benchmark not in (suitable := ["synthetic", *["coco"] * (not rig), *catalogue.names(rig=rig)]):
         needs = "LMT's weights, which need several views" if rig else "BMP's weights, which see one view"
         raise InputError(f"{name} holds {needs}. Use --benchmark {', '.join(suitable[:-1])} or {suitable[-1]}.")
-    if not rig:
+    if rig:
+        _refuse(args, ("flip",), f"is for BMP, and {name} holds LMT's weights")
+    else:
         _refuse(args, ("views", "boxes", *LMT_OPTIONS), f"is for LMT, and {name} holds BMP's weights")
     try:
         predictor = _load(name, args, rig)
@@ -104,7 +106,7 @@ def _load(name: str, args: argparse.Namespace, rig: bool) -> Any:
         return load_lmt(argparse.Namespace(**vars(args), weights=name), args.threshold)
     import bmp_jax
 
-    return bmp_jax.load(name, args.body, threshold=args.threshold)
+    return bmp_jax.load(name, args.body, threshold=args.threshold, flip=args.flip)
 
 
 def _with_h36m_regressor(body: BodyModel, args: argparse.Namespace) -> BodyModel:
@@ -135,7 +137,7 @@ def _smpl_with(path: Path, regressors: Collection[str]) -> BodyModel:
 
 
 def _stored(path: Path, args: argparse.Namespace) -> Contestant:
-    _refuse(args, ("threshold", "boxes", *LMT_OPTIONS), f"is for weights, and {path} holds predictions")
+    _refuse(args, ("threshold", "flip", "boxes", *LMT_OPTIONS), f"is for weights, and {path} holds predictions")
     stored = ResultsFile(path)
     own = stored.meta.get("benchmark", {})
     defaults = {"boxes": ""} | (own if own.get("benchmark") == args.benchmark else {})

@@ -33,6 +33,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--benchmark", required=True, choices=["synthetic", "coco", *_DATASETS])
     add_output_options(parser)
     add_predictor_options(parser)
+    parser.add_argument(
+        "--flip", action=argparse.BooleanOptionalAction, help="BMP: average with the mirror image (the config's choice)"
+    )
     parser.add_argument("--overlays", type=at_least(0), default=24, metavar="N", help="draw the first N scenes (24)")
     parser.add_argument(
         "--batch-size",

@@ -1,9 +1,8 @@
 """Run a single-view method once over all of a config's training images, and store its meshes or depths."""
 
 import argparse
-import dataclasses
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from hmr_cli.options import add_predictor_options
 from hmr_cli.status import DONE
@@ -25,7 +24,7 @@ def run(args: argparse.Namespace) -> int:
     from hmr_cli.config_files import read_config
     from hmr_cli.methods import load_single_view, typed_config
     from hmr_core.bodies import body_for_weights
-    from hmr_core.data.sources import DataConfig, Mixture
+    from hmr_core.data.sources import DataConfig, Mixture, SyntheticSource
     from hmr_core.stored import store_predictions
     from smpl_jax.errors import InputError
 
@@ -34,7 +33,7 @@ def run(args: argparse.Namespace) -> int:
         raise InputError(f"{args.config} trains on no images. Name a config of BMP or LMT.")
     data = config.data
     if args.depths:  # synthetic scenes have true depth
-        data = DataConfig(**vars(data) | {"synthetic": dataclasses.replace(data.synthetic, weight=0.0)})
+        data = DataConfig(**vars(data) | {"synthetic": cast("Any", SyntheticSource(weight=0.0))})
         if not data.datasets():
             raise InputError(f"{args.config} trains on no dataset, so it needs no pseudo depth.")
     if data.synthetic.weight and not data.synthetic.count:

@@ -118,7 +118,8 @@ def test_both_benchmarks_write_reports(run, photos, tmp_path):
 
     coco = ("evaluate", run, "--benchmark", "coco", "--data", photos / "annotations.json", "--out", tmp_path)
     assert hmr(*coco) == 2
-    assert hmr(*coco, "--overwrite") == 0
+    assert hmr(*coco, "--overwrite", "--no-flip") == 0
+    assert "flip" not in json.loads((tmp_path / "report.json").read_text())["speed"]
     assert 0 <= json.loads((tmp_path / "report.json").read_text())["metrics"]["ap"] <= 1
 
 

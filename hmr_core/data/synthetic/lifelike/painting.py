@@ -90,11 +90,11 @@ def _clothes(
         front.line([(0, waist - 0.015), (0.3, waist - 0.015)], rng.uniform(0.3, 1) * np.array([70, 50, 40]), 0.03, 70)
 
     bottom = waist if rng.random() < 0.35 else rng.uniform(-0.12, -0.02)
-    sleeve = rng.choice([0.14, rng.uniform(0.24, 0.42), 0.5, 0.66], p=[0.13, 0.5, 0.1, 0.27])
+    sleeve = float(rng.choice([0.14, rng.uniform(0.24, 0.42), 0.5, 0.66], p=[0.13, 0.5, 0.1, 0.27]))
     if not bare:
         _top(front, top, colour, sleeve, bottom)
     elif feminine:
-        _top(front, top, colour, 0.11, rng.choice([0.25, 0]))
+        _top(front, top, colour, 0.11, float(rng.choice([0.25, 0])))
     coat, coat_colour = top, colour
     if jacket:
         coat_colour, looseness = dye(rng, trousers=rng.random() < 0.4), rng.uniform(130, 255)
