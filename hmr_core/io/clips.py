@@ -43,7 +43,7 @@ class Clip:
     def open(cls, path: Path, frame_rate: float | None) -> "Clip":
         """Opens a video, which states its own rate, or a folder."""
         if not (frame_rate and path.is_dir()):
-            video = Video.open(path)
+            video = Video.open(path, square_pixels=True)
             return cls(video, video.frame_rate)
         frames = Frames.open(path)
         if (step := usual_step(frames.numbers)) > 1:

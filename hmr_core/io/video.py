@@ -8,6 +8,7 @@ import struct
 import warnings
 from collections.abc import Generator, Iterable, Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 import cv2
 import numpy as np
@@ -30,10 +31,10 @@ class Video:
     """A video file, whose frames are numbered from 0 as they are shown.
 
     Attributes:
-        size: With any rotation tag applied.
+        size: Of the frames that are read, with any rotation tag applied.
         frame_rate: Frames a second, not counting any that were dropped.
         times: When each frame is shown, in seconds from the first.
-        truncated: Whether the file ends before its header says.
+        truncated: Whether the frames end before its header says.
     """
 
     path: Path
@@ -43,27 +44,32 @@ class Video:
     truncated: bool = False
 
     @classmethod
-    def open(cls, path: Path) -> Video:
-        """Decodes the first frame, and reads the times of the others, since headers misstate their count."""
+    def open(cls, path: Path, *, square_pixels: bool = False) -> Video:
+        """Decodes the first frame, and reads the times of the others, since headers misstate their count.
+
+        Args:
+            square_pixels: Whether to stretch an anamorphic picture as players do. A calibration expects it as stored.
+        """
         with _capture(path) as capture:
             stated_rate, stated_count = capture.get(cv2.CAP_PROP_FPS), capture.get(cv2.CAP_PROP_FRAME_COUNT)
             decoded, first = capture.read()
+            across, down = _stretch(capture) if square_pixels else (1, 1)
         if not decoded or not stated_rate > 0:
             raise InputError(f"{path} has no frame that can be decoded. Export it again, as H.264 in MP4.")
         stamps = _stamps(path)
-        rate, times = _timing(_shown(stamps, path), stated_rate)
-        if path.suffix.lower() in _EDITABLE:  # whose count takes in frames that were trimmed off
-            truncated = _lacks_bytes(path)
-        else:  # all but AVI state only a duration, which may be that of a longer soundtrack
-            slack = 1.5 / stated_rate if path.suffix.lower() == ".avi" else _SOUND_OVERRUN
-            truncated = len(stamps) < stated_count and bool(np.ptp(stamps) + slack < stated_count / stated_rate)
+        # An MP4's count takes in frames that were trimmed off. Others but AVI state only a duration, maybe the sound's.
+        truncated, duration = _outline(path) if path.suffix.lower() in _EDITABLE else (False, 0.0)
+        slack = 1.5 / stated_rate if path.suffix.lower() == ".avi" else _SOUND_OVERRUN
+        if len(stamps) < stated_count:
+            truncated |= bool(np.ptp(stamps) + slack < (duration or stated_count / stated_rate))
+        rate, times = _timing(_shown(stamps, path, truncated), stated_rate)
         if truncated:
             warnings.warn(
-                f"{path} is truncated: it ends after {len(times)} frames, before its header says. Those are used. "
-                "Copy it again for the rest.",
+                f"{path} is truncated or damaged: it ends after {len(times)} frames, before its header says. Those are "
+                "used. Copy it again for the rest.",
                 stacklevel=1,
             )
-        return cls(path, (first.shape[1], first.shape[0]), rate, times, truncated)
+        return cls(path, (round(across * first.shape[1]), round(down * first.shape[0])), rate, times, truncated)
 
     @property
     def numbers(self) -> range:
@@ -80,6 +86,8 @@ class Video:
                     passed += sound
                 decoded, pixels = capture.retrieve() if sound else (False, None)
                 if decoded and pixels is not None:
+                    if pixels.shape[1::-1] != self.size:
+                        pixels = cv2.resize(pixels, self.size)
                     yield cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB)
                 else:
                     yield InputError(f"{self.path} is damaged: {passed} of its {len(self.times)} frames were decoded.")
@@ -103,18 +111,35 @@ def _capture(path: Path, *options: int) -> Iterator[cv2.VideoCapture]:
         capture.release()
 
 
-def _lacks_bytes(path: Path) -> bool:
-    """Tells whether an MP4 file ends inside the box that holds its frames."""
-    end, place = path.stat().st_size, 0
+def _stretch(capture: cv2.VideoCapture) -> tuple[float, float]:
+    """Returns the factors for the upright picture's width and height that make its pixels square."""
+    wide, tall = capture.get(cv2.CAP_PROP_SAR_NUM), capture.get(cv2.CAP_PROP_SAR_DEN)
+    if min(wide, tall) <= 0 or abs(wide / tall - 1) < 0.01:  # encoders record even the rounding of a size
+        return 1, 1
+    return (1, wide / tall) if capture.get(cv2.CAP_PROP_ORIENTATION_META) % 180 else (wide / tall, 1)
+
+
+def _outline(path: Path) -> tuple[bool, float]:
+    """Returns whether an MP4 file ends inside the box that holds its frames, and its stated seconds, or else 0."""
+    end, place, duration = path.stat().st_size, 0, 0.0
     with path.open("rb") as file:
         while place + 16 <= end:
             file.seek(place)
             size, kind, long_size = struct.unpack(">I4sQ", file.read(16))
             size = long_size if size == 1 else size
             if size < 8 or place + size > end:
-                return size >= 8 and kind in (b"mdat", b"moof")
-            place += size
-    return False
+                return size >= 8 and kind in (b"mdat", b"moof"), duration
+            if kind == b"mvhd":
+                duration = _stated_seconds(file, place)
+            place += 8 if kind == b"moov" else size  # whose own boxes are walked too
+    return False, duration
+
+
+def _stated_seconds(file: BinaryIO, header: int) -> float:
+    file.seek(header + 8)
+    layout = struct.Struct(">19xIQ" if file.read(1) == b"\1" else ">11xIi")
+    ticks_a_second, ticks = layout.unpack(file.read(layout.size).ljust(layout.size, b"\0"))
+    return max(ticks, 0) / ticks_a_second if ticks_a_second else 0.0
 
 
 def _stamps(path: Path) -> Float[np.ndarray, " frames"]:
@@ -126,11 +151,12 @@ def _stamps(path: Path) -> Float[np.ndarray, " frames"]:
     return np.sort(milliseconds) / 1000
 
 
-def _shown(stamps: Float[np.ndarray, " packets"], path: Path) -> Float[np.ndarray, " frames"]:
+def _shown(stamps: Float[np.ndarray, " packets"], path: Path, truncated: bool) -> Float[np.ndarray, " frames"]:
     if path.suffix.lower() not in _EDITABLE or len(stamps) < 2:
         return stamps
     # A video trimmed without re-encoding keeps earlier packets that it never shows. Only decoding tells how many.
-    return stamps[stamps >= stamps[-1] - _last_shown(path, len(stamps)) - np.median(np.diff(stamps)) / 2]
+    span = _last_shown(path, len(stamps)) + np.median(np.diff(stamps)) / 2
+    return stamps[stamps <= stamps[0] + span] if truncated else stamps[stamps >= stamps[-1] - span]
 
 
 def _last_shown(path: Path, packets: int) -> float:

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import time
+from fractions import Fraction
 from pathlib import Path
 
 import cv2
@@ -156,11 +157,14 @@ def test_photos_videos_and_frames_go_in_one_file_with_tracks_of_their_own(oracle
     assert all((tmp_path / "out" / "overlays" / name).is_file() for name in ("photo.jpg", "b/clip.avi.mp4"))
 
 
-def write_stamped(path, ticks):
+def write_stamped(path, ticks, pixel_aspect=1, rotation=0):
     av = pytest.importorskip("av")
     with av.open(str(path), "w", options={"movflags": "faststart"} if path.suffix == ".mp4" else {}) as file:
         stream = file.add_stream("libx264", 30)
         stream.codec_context.width, stream.codec_context.height = SIZE
+        stream.codec_context.sample_aspect_ratio = Fraction(pixel_aspect)
+        if rotation:
+            stream.set_display_rotation(rotation)
         for tick in ticks:
             frame = av.VideoFrame.from_ndarray(np.random.default_rng(tick).integers(0, 99, (64, 96, 3), np.uint8))
             frame.pts = tick
@@ -185,6 +189,27 @@ def test_a_truncated_video_keeps_the_frames_that_it_had_and_says_so(oracle, tmp_
     with pytest.warns(UserWarning, match=f"a{suffix} is truncated"):
         _, meta = predict(tmp_path / "out", path)
     assert 15 < len(meta["frames"]) < 30 and meta["clips"][path.name]["truncated"]
+
+
+@pytest.mark.parametrize("lost", [4096, 10**6])
+def test_an_mp4_of_the_right_length_with_blank_bytes_is_not_cut_silently(oracle, tmp_path, lost):
+    ticks = [*range(0, 20, 2), *range(20, 70)]
+    whole = write_stamped(path := tmp_path / "a.mp4", ticks).read_bytes()
+    half = len(whole) // 2
+    path.write_bytes((whole[:half] + bytes(lost) + whole[half + lost :])[: len(whole)])
+    with pytest.warns(UserWarning, match="a.mp4 is truncated or damaged"):
+        _, meta = predict(tmp_path / "out", path)
+    times = [each["time"] for each in meta["frames"]]
+    assert 20 < len(times) < 35 and meta["clips"]["a.mp4"]["truncated"]
+    np.testing.assert_allclose(times[:20], np.divide(ticks[:20], 30), atol=1e-3)
+
+
+@pytest.mark.parametrize(("rotation", "stored", "shown"), [(0, (96, 64), (128, 64)), (90, (64, 96), (64, 128))])
+def test_anamorphic_video_is_stretched_for_one_camera_only(oracle, tmp_path, rotation, stored, shown):
+    path = write_stamped(tmp_path / "a.mp4", range(3), Fraction(4, 3), rotation)
+    _, meta = predict(tmp_path / "out", path)
+    assert tuple(meta["cameras"]["a.mp4"]["size"]) == shown
+    assert frames_of(path)[1][0].shape[1::-1] == stored
 
 
 def test_an_interrupted_run_keeps_its_frames_and_resumes_to_the_same_result(oracle, plain, clip, tmp_path):
