@@ -79,7 +79,8 @@ class Destination:
             if self._is_input(path):
                 raise InputError(f"{path} is an input of this export. Choose another --out.")
             if not self.overwrite:
-                raise InputError(f"{path} already exists. Choose another --out, or add --overwrite.")
+                loss = ", which deletes the files that it lists" * (path == self._index)
+                raise InputError(f"{path} already exists. Choose another --out, or add --overwrite{loss}.")
 
     def _is_input(self, path: Path) -> bool:
         return any(given.exists() and path.samefile(given) for given in self.inputs)

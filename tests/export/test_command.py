@@ -23,6 +23,7 @@ def test_nothing_is_replaced_unasked(footage, tmp_path, capsys):
     assert len(list(folder.iterdir())) == 2
     assert export(footage, "glb", folder, "--overwrite") == 0
     assert export(footage, "glb", folder, "--source", "a.jpg") == 2
+    assert capsys.readouterr().err.count("deletes the files") == 1
     assert export(footage, "glb", folder, "--source", "a.jpg", "--overwrite") == 0
     assert sorted(path.name for path in folder.iterdir()) == ["a.jpg.glb", "index-glb.json", "other.glb"]
 
