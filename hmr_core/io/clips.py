@@ -18,7 +18,7 @@ from hmr_core.io import outputs
 from hmr_core.io.footage import Footage, Frames
 from hmr_core.io.images import find_files, is_image, write_image
 from hmr_core.io.pairing import visible_in
-from hmr_core.io.photos import OVERLAYS
+from hmr_core.io.photos import OVERLAYS, warn_of_others
 from hmr_core.io.video import Video, is_video
 from smpl_jax.errors import InputError, MissingFileError
 
@@ -169,11 +169,15 @@ def _clips_in(given: Path, as_frames: bool) -> dict[Path, str]:
         return {given.parent.resolve() / given.name: given.name} if is_video(given) else {}
     folder = given.resolve()
     if as_frames and any(map(is_image, visible_in(given))):
+        if video := next(filter(is_video, visible_in(given)), None):
+            warnings.warn(f"{given} is read as frames. Name its videos too, such as {video.name}.", stacklevel=1)
         return {folder: folder.name}
     drawn = [path for path in folder.rglob(OVERLAYS) if outputs.is_ours(path)]
     files = [path for path in find_files(folder) if not any(map(path.is_relative_to, drawn))]
     videos = {path: path.relative_to(folder).as_posix() for path in files if is_video(path)}
     if not any(map(is_image, files)):
+        if videos:
+            warn_of_others(given, (path for path in files if path not in videos), "video")
         return videos
     if as_frames:
         raise InputError(f"{given} holds no frames but in its subfolders. With --fps, name each folder of frames.")

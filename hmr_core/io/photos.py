@@ -60,21 +60,25 @@ def _photos_in(folder: Path) -> list[Path]:
         above = (folder / parent for parent in path.relative_to(folder).parents[:-1])
         return any(parent.name == OVERLAYS and outputs.is_ours(parent) for parent in above)
 
-    written = results.FILE_NAME, results.RAW_NAME
-    files = [path for path in find_files(folder) if not is_ours(path) and path.name not in written]
+    files = [path for path in find_files(folder) if not is_ours(path)]
     photos, others = [path for path in files if is_image(path)], [path for path in files if not is_image(path)]
-    extra = max(map(missing_reader, others), default="")
     if not photos:
-        advice = extra or "Name a folder of JPEG, PNG or WebP files."
+        advice = max(map(missing_reader, others), default="") or "Name a folder of JPEG, PNG or WebP files."
         raise InputError(f"{folder} holds no photos that can be read. {advice}")
-    if others:
+    warn_of_others(folder, others, "photo")
+    return photos
+
+
+def warn_of_others(folder: Path, files: Iterable[Path], kind: str) -> None:
+    """Names the files of a folder that are left out for not being of its `kind`, but for this program's results."""
+    if others := [path for path in files if path.name not in (results.FILE_NAME, results.RAW_NAME)]:
+        extra = max(map(missing_reader, others))
         examples = ", ".join(path.name for path in {path.suffix.lower(): path for path in others}.values())
         warnings.warn(
-            f"{len(others)} in {folder} left out, as not in a photo format that can be read: {examples:.200}"
+            f"{len(others)} in {folder} left out, as not in a {kind} format that can be read: {examples:.200}"
             + (extra and f". {extra}"),
             stacklevel=1,
         )
-    return photos
 
 
 def read_photo(source: str, path: Path, focal: float | None) -> Scene:

@@ -20,7 +20,8 @@ from hmr_cli import camera_predict, other_body
 from hmr_cli.main import main
 from hmr_cli.resuming import UNFINISHED
 from hmr_core import load_results
-from hmr_core.io import encoding
+from hmr_core.io import encoding, images
+from hmr_core.io.clips import sort_inputs
 from hmr_core.io.images import write_image
 from hmr_core.io.video import Video
 from hmr_core.render.overlay import track_colour
@@ -155,6 +156,17 @@ def test_photos_videos_and_frames_go_in_one_file_with_tracks_of_their_own(oracle
     assert meta["frame_rate"] is None and meta["unreadable"] == ["broken.mp4", "walk/5"]
     assert len(Video.open(tmp_path / "out" / "overlays" / "walk.mp4").times) == 9
     assert all((tmp_path / "out" / "overlays" / name).is_file() for name in ("photo.jpg", "b/clip.avi.mp4"))
+
+
+def test_what_a_folder_of_videos_or_of_frames_leaves_out_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr(images, "_READS_HEIC", False)
+    for name in ("a.MOV", "a.HEIC", "b.flv", "results.npz"):
+        (tmp_path / name).touch()
+    with pytest.warns(UserWarning, match=r"^2 in .* left out.*a\.HEIC, b\.flv.*hmr-jax\[heic\]"):
+        assert list(sort_inputs([tmp_path], tmp_path, as_frames=False)[1]) == ["a.MOV"]
+    (tmp_path / "1.jpg").touch()
+    with pytest.warns(UserWarning, match=r"is read as frames.*a\.MOV"):
+        assert list(sort_inputs([tmp_path], tmp_path, as_frames=True)[1]) == [tmp_path.name]
 
 
 def write_stamped(path, ticks, pixel_aspect=1, rotation=0):
