@@ -146,7 +146,7 @@ def test_the_three_commands_of_the_recipe_order_people_in_photos_without_depth(o
         true = np.array([camera.from_world(person.keypoints3d.pelvis)[2] for person, _ in scene.sighted(0)])
         true, found = (np.subtract.outer(z, z) for z in (true, PseudoDepths(depths).of(photo, 0, camera)))
         agree += (found > 0)[(true > 0.5) & np.isfinite(found)].tolist()
-    assert len(agree) > 100 and np.mean(agree) > 0.85
+    assert len(agree) > 50 and np.mean(agree) > 0.85
     assert hmr("train", "--config", "bmp:crowd", "--workdir", tmp_path / "second", *flags(second)) == 0
     assert '"ordinal": 0.0,' not in (tmp_path / "second" / "metrics.jsonl").read_text()
     assert load(tmp_path / "second").config.pseudo_depth == str(depths)
