@@ -128,8 +128,9 @@ def main() -> None:
         cores.put(core)
     todo = [(row, seed) for row in args.rows for seed in SEEDS if not (args.folder / f"{row}_{seed}.json").exists()]
     with concurrent.futures.ProcessPoolExecutor(len(allowed), context, take_a_core, (cores,)) as pool:
-        for job in [pool.submit(run_row, args.folder, *run) for run in todo]:
-            job.result()
+        # Jobs are handed over one for each core, so that Ctrl-C leaves none queued.
+        with concurrent.futures.ThreadPoolExecutor(len(allowed)) as waiters:
+            list(waiters.map(lambda run: pool.submit(run_row, args.folder, *run).result(), todo))
     (args.folder / "table.md").write_text(text := tables(args.folder, args.rows))
     print(text)
 
