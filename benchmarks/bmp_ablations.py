@@ -127,10 +127,10 @@ def main() -> None:
     for core in allowed:
         cores.put(core)
     todo = [(row, seed) for row in args.rows for seed in SEEDS if not (args.folder / f"{row}_{seed}.json").exists()]
-    with concurrent.futures.ProcessPoolExecutor(len(allowed), context, take_a_core, (cores,)) as pool:
-        # Jobs are handed over one for each core, so that Ctrl-C leaves none queued.
-        with concurrent.futures.ThreadPoolExecutor(len(allowed)) as waiters:
-            list(waiters.map(lambda run: pool.submit(run_row, args.folder, *run).result(), todo))
+    pool = concurrent.futures.ProcessPoolExecutor(len(allowed), context, take_a_core, (cores,))
+    # Jobs are handed over one for each core, so that Ctrl-C leaves none queued.
+    with pool, concurrent.futures.ThreadPoolExecutor(len(allowed)) as waiters:
+        list(waiters.map(lambda run: pool.submit(run_row, args.folder, *run).result(), todo))
     (args.folder / "table.md").write_text(text := tables(args.folder, args.rows))
     print(text)
 
