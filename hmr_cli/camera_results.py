@@ -9,7 +9,6 @@ import numpy as np
 
 from hmr_cli.other_body import Residuals
 from hmr_core.capture.cuts import find_cuts
-from hmr_core.capture.steadying import steadied
 from hmr_core.capture.tracks import Tracks, seconds
 from hmr_core.io import results
 from hmr_core.io.footage import Footage
@@ -77,6 +76,8 @@ class CameraResults:
             final.write(out / results.FILE_NAME, meta | {"smoothed": smoothed})
 
     def _add_clip(self, source: str, clip: Recording, final: StreamedResults, raw: StreamedResults) -> None:
+        from hmr_core.capture.steadying import steadied  # slow to import, and photos do without
+
         clip.saved.clear()
         if not any(True for _ in clip):
             return

@@ -9,7 +9,6 @@ import numpy as np
 
 from hmr_core import weights as stored
 from hmr_core.bodies import BodyConfig, body_for_weights
-from hmr_core.export.refit import refit
 from hmr_core.geometry.affine import Size
 from hmr_core.geometry.camera import Camera
 from hmr_core.scene import People, Predictor, Scene
@@ -35,6 +34,8 @@ class Refitted:
         self._predictor, self.body = predictor, body
 
     def predict(self, scenes: Sequence[Scene]) -> list[People]:
+        from hmr_core.export.refit import refit  # slow to import
+
         return [refit(people, self._predictor.body, self.body) for people in self._predictor.predict(scenes)]
 
     def assumed_camera(self, size: Size) -> Camera:

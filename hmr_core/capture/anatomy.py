@@ -3,9 +3,11 @@
 Lengths are in body metres: what they would measure if the person were a typical adult. Missing points are NaN.
 """
 
+import functools
+
 import numpy as np
+import scipy
 from jaxtyping import Bool, Float
-from scipy.sparse.csgraph import shortest_path
 
 from smpl_jax.skeletons import COCO
 
@@ -43,14 +45,12 @@ _WORST_BONE = 0.5
 _STRETCH, _SLACK = 1.4, 0.1
 
 
+@functools.cache
 def _reaches() -> np.ndarray:
     """The furthest apart that each two keypoints can be: the way along the bones between them."""
     links = np.zeros((len(COCO), len(COCO)))
     links[_STARTS, _ENDS], links[NOSE, sides(*_FACE)], links[*HIPS] = _LENGTHS, 0.14, 0.28
-    return shortest_path(links, directed=False) + np.diag(np.full(len(COCO), np.inf))
-
-
-_REACHES = _reaches()
+    return scipy.sparse.csgraph.shortest_path(links, directed=False) + np.diag(np.full(len(COCO), np.inf))
 
 
 def length(vectors: Float[np.ndarray, "*batch axes"]) -> Float[np.ndarray, "*batch"]:
@@ -99,8 +99,8 @@ def contortion(points: Float[np.ndarray, "*batch 17 3"]) -> Float[np.ndarray, "*
 
 def strays(points: Float[np.ndarray, "17 3"]) -> Bool[np.ndarray, " 17"]:
     """Marks the points that are out of reach of both of their nearest known neighbours on the skeleton."""
-    neighbours = np.argsort(np.where(np.isnan(points[:, 0]), np.inf, _REACHES), kind="stable")[:, :2]
-    reaches = _STRETCH * np.take_along_axis(_REACHES, neighbours, 1) + _SLACK
+    neighbours = np.argsort(np.where(np.isnan(points[:, 0]), np.inf, _reaches()), kind="stable")[:, :2]
+    reaches = _STRETCH * np.take_along_axis(_reaches(), neighbours, 1) + _SLACK
     return (length(points[neighbours] - points[:, None]) > reaches * body_scale(points)).all(1)
 
 

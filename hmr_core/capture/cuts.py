@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import cv2
 import numpy as np
-from scipy import ndimage
+import scipy
 
 from hmr_core.geometry.affine import Image
 
@@ -35,5 +35,5 @@ def find_cuts(frames: Iterable[tuple[int, float, str]]) -> list[int]:
         return []
     numbers, elapsed, changes = np.transpose(steps)
     rates = changes / np.sqrt(elapsed)  # more changes over dropped frames
-    usual = ndimage.maximum_filter(rates, footprint=_NEIGHBOURS, mode="constant")
+    usual = scipy.ndimage.maximum_filter(rates, footprint=_NEIGHBOURS, mode="constant")
     return numbers[(changes > _LEAST_CHANGE) & (rates > _SUDDEN * usual)].astype(int).tolist()

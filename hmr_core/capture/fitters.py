@@ -9,10 +9,10 @@ from collections.abc import Sequence
 
 import jax
 import numpy as np
+import scipy
 from jax import Array
 from jax.tree_util import Partial
 from jaxtyping import Float, Int
-from scipy.spatial.transform import Rotation
 
 from hmr_core.capture import anatomy
 from hmr_core.capture.matching import Found
@@ -51,7 +51,7 @@ class KeypointFitter:
         origin = pelvises.mean(0)
         order = np.argsort([anatomy.length(camera.position - origin) for camera in self.cameras])
         cameras = [self.cameras[view].recentred(origin) for view in order]
-        axes = Rotation.from_matrix(cameras[0].rotation).as_matrix()
+        axes = scipy.spatial.transform.Rotation.from_matrix(cameras[0].rotation).as_matrix()
         extrinsics = np.array([np.column_stack([camera.rotation @ axes.T, camera.translation]) for camera in cameras])
 
         rays = np.stack([camera.rays(observed[:, view, :, :2]) for view, camera in zip(order, cameras, strict=True)], 1)

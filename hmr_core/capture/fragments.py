@@ -3,9 +3,8 @@
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 from jaxtyping import Bool, Float, Int
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components, min_weight_full_bipartite_matching
 
 from hmr_core.capture.anatomy import LIMBS, length
 from hmr_core.capture.tracking import AGILITY_IN_VIEW, USUAL_SPEED, WANDER, Points, in_view, unlikeliness
@@ -117,9 +116,11 @@ def _chains(ends: _Ends, starts: _Ends) -> Int[np.ndarray, " fragments"]:
     pairs = np.append(earlier[likely], own), np.append(later[likely], count + own)
     # The solver takes a weight of zero for no edge.
     weights = np.append(costs[likely], np.full(count, _STRANGER)) + 1 - costs.min(initial=0)
-    successors = min_weight_full_bipartite_matching(coo_array((weights, pairs)).tocsr())[1]
+    choices = scipy.sparse.coo_array((weights, pairs)).tocsr()
+    successors = scipy.sparse.csgraph.min_weight_full_bipartite_matching(choices)[1]
     joined = successors < count
-    return connected_components(coo_array((np.ones(joined.sum()), (own[joined], successors[joined])), (count,) * 2))[1]
+    chains = scipy.sparse.coo_array((np.ones(joined.sum()), (own[joined], successors[joined])), (count,) * 2)
+    return scipy.sparse.csgraph.connected_components(chains)[1]
 
 
 def _costs(ends: _Ends, starts: _Ends) -> Float[np.ndarray, " pairs"]:

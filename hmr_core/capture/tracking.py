@@ -4,8 +4,8 @@ import dataclasses
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 from jaxtyping import Bool, Float, Int
-from scipy.optimize import linear_sum_assignment
 
 from hmr_core.capture import anatomy
 from hmr_core.geometry.camera import NEAR
@@ -160,7 +160,7 @@ class Tracker:
         allowed &= (misfits < _DOUBTFUL) | (not self._one_camera)
         assigned = np.full(len(people), -1)
         bounded = np.where(allowed, np.minimum(costs, _STRANGER + 0.01 * np.log1p(costs)), _STRANGER + 1)
-        for row, slot in zip(*linear_sum_assignment(bounded), strict=True):
+        for row, slot in zip(*scipy.optimize.linear_sum_assignment(bounded), strict=True):
             if allowed[row, slot]:
                 assigned[row] = numbers[slot]
                 jitter = np.append(gap.shift[row, slot] - tracks[slot].lag, gap.pose[row, slot]) ** 2 / spreads[slot]

@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import jinja2
-
 from hmr_core.evaluation.tables import Table, as_csv, as_latex, as_markdown
 from hmr_core.io import outputs, results
 from hmr_core.io.atomic import replacing
@@ -42,6 +40,8 @@ def write_report(
     **context: Any,
 ) -> None:
     """Writes every form. The JSON comes last, so that a folder which has it is whole."""
+    import jinja2  # slow to import, and prediction only claims folders
+
     loader = jinja2.PackageLoader(__package__)
     environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
     texts = (

@@ -11,7 +11,6 @@ from jaxtyping import Int
 from hmr_core.geometry.affine import Affine, Image
 from hmr_core.geometry.camera import Camera
 from hmr_core.render.mosaic import arrange, label
-from hmr_core.render.rasteriser import rasterise
 from hmr_core.scene import People
 from smpl_jax.errors import InputError
 
@@ -95,6 +94,8 @@ def resized(image: Image, size: tuple[int, int]) -> Image:
 
 def paint_people(picture: Image, people: People, faces: Int[np.ndarray, "faces 3"], camera: Camera) -> None:
     """Draws the meshes as a camera sees them, in place, coloured by track."""
+    from hmr_core.render.rasteriser import rasterise  # Numba is slow to import
+
     if people.vertices is None:
         raise ValueError("These people have no vertices: pose the body with their parameters first.")
     # Moved in float64, since the rasteriser's float32 cannot hold a world whose origin is far away.

@@ -1,14 +1,18 @@
 """Optimisers and their schedule."""
 
+from __future__ import annotations
+
 import dataclasses
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import jax
 import jax.numpy as jnp
-import optax
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat
 
 from hmr_core.settings import Share
+
+if TYPE_CHECKING:  # slow to import, and prediction needs only the config
+    import optax
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,6 +45,8 @@ def schedule(config: OptimiserConfig, steps: int) -> optax.Schedule:
 
 
 def build_optimiser(config: OptimiserConfig, steps: int) -> optax.GradientTransformation:
+    import optax
+
     rate, decay = schedule(config, steps), config.weight_decay
     if config.name == "muon":
         update = optax.contrib.muon(
@@ -53,6 +59,8 @@ def build_optimiser(config: OptimiserConfig, steps: int) -> optax.GradientTransf
 
 
 def _kernel_axes(params: Any) -> Any:
+    import optax
+
     def axes(array: jax.Array) -> optax.contrib.MuonDimensionNumbers | None:
         last = array.ndim - 1
         return optax.contrib.MuonDimensionNumbers(tuple(range(last)), last) if last > 0 else None

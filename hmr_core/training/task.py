@@ -2,15 +2,17 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Protocol
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Protocol
 
 import jax
-import optax
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from hmr_core.geometry.affine import Image
 from hmr_core.settings import Share
 from hmr_core.weights import Provenance
+
+if TYPE_CHECKING:
+    import optax
 
 Variables = dict[str, Any]
 """Flax collections: "params" is trained, and the others are state."""
@@ -82,7 +84,7 @@ class Group:
     """
 
     members: Any
-    optimiser: optax.GradientTransformation
+    optimiser: "optax.GradientTransformation"
     weights: Mapping[str, float]
 
 

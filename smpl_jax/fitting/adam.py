@@ -6,7 +6,6 @@ from typing import Any, Literal, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jax import Array
 from jaxtyping import Bool, Float
 
@@ -116,6 +115,8 @@ def _descend(
         # The paper's cost is a log-probability times this factor, which the roughness therefore needs too.
         factor = 2 * jnp.nanmedian(jnp.where(observations.count > 0, scale * variance, jnp.nan))
         return rows.sum() + factor * roughness(rotations, variables.transl, smoothing), (rows, variance)
+
+    import optax  # slow to import, and the default solver does without
 
     optimiser = optax.adam(adam.learning_rate)
 
