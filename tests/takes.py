@@ -31,3 +31,10 @@ def write_video(path, numbers, rate=30, size=(64, 48)):
         writer.write(picture(number, size)[..., ::-1].copy())
     writer.release()
     return path
+
+
+def blank_out(path, start, end):
+    """Zeroes the bytes between two shares of a file's length, as a bad sector or a broken download does."""
+    data = np.fromfile(path, np.uint8)
+    data[round(start * len(data)) : round(end * len(data))] = 0
+    data.tofile(path)

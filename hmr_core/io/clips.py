@@ -1,7 +1,6 @@
 """What one camera recorded through time: a video, a folder of frames, or a live camera's frames as they come."""
 
 import collections
-import contextlib
 import dataclasses
 import os
 import threading
@@ -59,12 +58,14 @@ class Clip:
         return self.footage.size
 
     def frames(self, done: int = 0) -> Timed:
-        """Yields the frames after the first `done`."""
-        footage, numbers = self.footage, self.footage.numbers[done:]
-        with contextlib.closing(footage.read(numbers)) as images:
-            for number, image in zip(numbers, images, strict=True):
-                when = float(footage.times[number]) if isinstance(footage, Video) else number / self.frame_rate
-                yield number, when, image
+        """Yields the frames after the first `done`. Those that a video lost to damage are left out, with a warning."""
+        footage = self.footage
+        if isinstance(footage, Video):
+            for number, image in footage.surviving(done):
+                yield number, float(footage.times[number]), image
+        else:
+            for number, image in zip(footage.numbers[done:], footage.read(footage.numbers[done:]), strict=True):
+                yield number, number / self.frame_rate, image
 
 
 class LiveCamera:

@@ -4,22 +4,29 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import struct
+import heapq
+import os
+import threading
 import warnings
 from collections.abc import Generator, Iterable, Iterator
 from pathlib import Path
-from typing import BinaryIO
 
 import cv2
 import numpy as np
 from jaxtyping import Float
 
 from hmr_core.geometry.affine import Image, Size
+from hmr_core.io.containers import is_whole, mp4_outline
 from smpl_jax.errors import InputError, MissingFileError
 
 SUFFIXES = frozenset({".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".mts", ".m2ts", ".wmv"})
 _EDITABLE = (".mp4", ".m4v", ".mov")
+_BROADCAST = (".mpg", ".mpeg", ".mts", ".m2ts")  # these state no length
 _SOUND_OVERRUN = 0.5  # seconds
+_REORDER = 16  # codecs store a frame at most this far from its place
+_LONGEST_SMEAR = 300  # frames; some streams have no key frames, and mend themselves
+_LONGEST_DAMAGE = 100_000  # frames in a row
+_FFMPEG_OPTIONS, _SETTING_OPTIONS = "OPENCV_FFMPEG_CAPTURE_OPTIONS", threading.Lock()
 
 
 def is_video(path: Path) -> bool:
@@ -35,6 +42,8 @@ class Video:
         frame_rate: Frames a second, not counting any that were dropped.
         times: When each frame is shown, in seconds from the first.
         truncated: Whether the frames end before its header says.
+        stamped: Whether a decoded frame's own time tells its number, so that reading can go on past damage.
+        by_index: Whether it is an AVI whose damaged frames only its index still counts.
     """
 
     path: Path
@@ -42,6 +51,8 @@ class Video:
     frame_rate: float
     times: Float[np.ndarray, " frames"]
     truncated: bool = False
+    stamped: bool = False
+    by_index: bool = False
 
     @classmethod
     def open(cls, path: Path, *, square_pixels: bool = False) -> Video:
@@ -56,12 +67,13 @@ class Video:
             across, down = _stretch(capture) if square_pixels else (1, 1)
         if not decoded or not stated_rate > 0:
             raise InputError(f"{path} has no frame that can be decoded. Export it again, as H.264 in MP4.")
-        stamps = _stamps(path)
-        # An MP4's count takes in frames that were trimmed off. Others but AVI state only a duration, maybe the sound's.
-        truncated, duration = _outline(path) if path.suffix.lower() in _EDITABLE else (False, 0.0)
-        slack = 1.5 / stated_rate if path.suffix.lower() == ".avi" else _SOUND_OVERRUN
-        if len(stamps) < stated_count:
-            truncated |= bool(np.ptp(stamps) + slack < (duration or stated_count / stated_rate))
+        packets, by_index = _packets(path, stated_count), False
+        if path.suffix.lower() == ".avi" and len(packets) < stated_count and is_whole(path):
+            indexed = _packets(path, stated_count, by_index=True)
+            packets, by_index = (indexed, True) if len(indexed) > len(packets) else (packets, False)
+        stamps = _stamps(packets)
+        # Now and then a blank packet passes for a sound one.
+        truncated = bool(np.isnan(packets[-8:]).any()) or _is_truncated(path, stamps, stated_count, stated_rate)
         rate, times = _timing(_shown(stamps, path, truncated), stated_rate)
         if truncated:
             warnings.warn(
@@ -69,7 +81,8 @@ class Video:
                 "used. Copy it again for the rest.",
                 stacklevel=1,
             )
-        return cls(path, (round(across * first.shape[1]), round(down * first.shape[0])), rate, times, truncated)
+        size = round(across * first.shape[1]), round(down * first.shape[0])
+        return cls(path, size, rate, times, truncated, _is_stamped(path, packets), by_index)
 
     @property
     def numbers(self) -> range:
@@ -77,28 +90,85 @@ class Video:
 
     def read(self, numbers: Iterable[int]) -> Generator[Image | InputError, None, None]:
         """Yields the frames of these ascending numbers, or for each that cannot be decoded, the error."""
-        with _capture(self.path) as capture:
-            passed, sound = 0, True
+        with _capture(self.path, by_index=self.by_index) as capture:
+            decoded, earlier, current = self._decoded(capture), -1, -1
             for number in numbers:
                 # Seeking is not exact to the frame, so those between are decoded too.
-                while sound and passed <= number:
-                    sound = capture.grab()  # past a frame that fails, the others' numbers are unknown
-                    passed += sound
-                decoded, pixels = capture.retrieve() if sound else (False, None)
-                if decoded and pixels is not None:
-                    if pixels.shape[1::-1] != self.size:
-                        pixels = cv2.resize(pixels, self.size)
-                    yield cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB)
+                while current < number and (following := next(decoded, None)) is not None:
+                    earlier, current = current, following
+                if current == number:
+                    yield self._picture(capture, number)
                 else:
-                    yield InputError(f"{self.path} is damaged: {passed} of its {len(self.times)} frames were decoded.")
+                    yield self._lost(earlier + 1, current) if current > number else self._lost(current + 1)
+
+    def surviving(self, skip: int = 0) -> Generator[tuple[int, Image | InputError], None, None]:
+        """Yields the frames that can be decoded, but for the first `skip`, each after its number.
+
+        Frames that are lost between them get a warning. If the last ones are lost, an error ends the sequence.
+        """
+        expected = 0
+        with _capture(self.path, by_index=self.by_index) as capture:
+            for count, number in enumerate(self._decoded(capture)):
+                if number > expected:
+                    warnings.warn(
+                        f"{self._lost(expected, number)} The rest keep their numbers and times.", stacklevel=1
+                    )
+                if count >= skip:
+                    yield number, self._picture(capture, number)
+                expected = number + 1
+        if expected < len(self.times):
+            yield expected, self._lost(expected)
+
+    def _picture(self, capture: cv2.VideoCapture, number: int) -> Image | InputError:
+        retrieved, pixels = capture.retrieve()
+        if not retrieved:
+            return self._lost(number, number + 1)
+        return cv2.cvtColor(
+            pixels if pixels.shape[1::-1] == self.size else cv2.resize(pixels, self.size), cv2.COLOR_BGR2RGB
+        )
+
+    def _lost(self, first: int, end: int | None = None) -> InputError:
+        last = (end or len(self.times)) - 1
+        which = f"frames {first} to {last}" if last > first else f"frame {first}"
+        return InputError(f"{self.path} is damaged: {which} of {len(self.times)} cannot be decoded.")
+
+    def _decoded(self, capture: cv2.VideoCapture) -> Iterator[int]:
+        """Grabs each sound frame in turn, and yields its number."""
+        number, origin, failures, smeared, damaged = -1, 0.0, 0, 0, False
+        # An AVI's decoded frames may bear their neighbours' times, so they are counted for as long as that is right.
+        timed = self.stamped and self.path.suffix.lower() != ".avi"
+        while number + failures + 1 < len(self.times) + _REORDER * bool(failures):
+            if not capture.grab():  # the end of the file looks the same as a damaged frame
+                if not self.stamped:
+                    return
+                failures, damaged = failures + 1, True
+                continue
+            time = capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
+            origin = time if number < 0 and not failures else origin
+            # The last frames of some files have no time.
+            found = _nearest(self.times, time - origin) if (timed or damaged) and time > origin else number + 1
+            if found <= number:
+                continue
+            # Until the next key frame, pictures are built on the lost ones.
+            smeared = _LONGEST_SMEAR if failures or (damaged and found > number + 1) else smeared
+            smeared = smeared - 1 if smeared and capture.get(cv2.CAP_PROP_FRAME_TYPE) != ord("I") else 0
+            number, suspect, failures = found, failures > 0, 0  # the damage may reach into the first frame after it
+            if not (smeared or suspect):
+                yield number
+
+
+def _nearest(times: Float[np.ndarray, " frames"], time: float) -> int:
+    after = min(int(np.searchsorted(times, time)), len(times) - 1)
+    return after - bool(after and time - times[after - 1] < times[after] - time)
 
 
 @contextlib.contextmanager
-def _capture(path: Path, *options: int) -> Iterator[cv2.VideoCapture]:
+def _capture(path: Path, *options: int, by_index: bool = False) -> Iterator[cv2.VideoCapture]:
     if not path.is_file():
         raise MissingFileError(f"{path} does not exist. Check the path.")
-    # FFmpeg would take the start of a relative name such as `cam:1.mp4` for a protocol.
-    capture = cv2.VideoCapture(str(path.resolve()), cv2.CAP_FFMPEG, options)
+    with _following_the_index() if by_index else contextlib.nullcontext():
+        # FFmpeg would take the start of a relative name such as `cam:1.mp4` for a protocol.
+        capture = cv2.VideoCapture(str(path.resolve()), cv2.CAP_FFMPEG, options)
     try:
         if not capture.isOpened():
             raise InputError(
@@ -111,6 +181,19 @@ def _capture(path: Path, *options: int) -> Iterator[cv2.VideoCapture]:
         capture.release()
 
 
+@contextlib.contextmanager
+def _following_the_index() -> Iterator[None]:
+    """Keeps FFmpeg from closing up the gaps in an AVI. OpenCV takes its options from the environment alone."""
+    with _SETTING_OPTIONS:
+        before = os.environ.get(_FFMPEG_OPTIONS)
+        os.environ[_FFMPEG_OPTIONS] = "fflags;+sortdts"
+        try:
+            yield
+        finally:
+            del os.environ[_FFMPEG_OPTIONS]
+            os.environ.update({} if before is None else {_FFMPEG_OPTIONS: before})
+
+
 def _stretch(capture: cv2.VideoCapture) -> tuple[float, float]:
     """Returns the factors for the upright picture's width and height that make its pixels square."""
     wide, tall = capture.get(cv2.CAP_PROP_SAR_NUM), capture.get(cv2.CAP_PROP_SAR_DEN)
@@ -119,36 +202,62 @@ def _stretch(capture: cv2.VideoCapture) -> tuple[float, float]:
     return (1, wide / tall) if capture.get(cv2.CAP_PROP_ORIENTATION_META) % 180 else (wide / tall, 1)
 
 
-def _outline(path: Path) -> tuple[bool, float]:
-    """Returns whether an MP4 file ends inside the box that holds its frames, and its stated seconds, or else 0."""
-    end, place, duration = path.stat().st_size, 0, 0.0
-    with path.open("rb") as file:
-        while place + 16 <= end:
-            file.seek(place)
-            size, kind, long_size = struct.unpack(">I4sQ", file.read(16))
-            size = long_size if size == 1 else size
-            if size < 8 or place + size > end:
-                return size >= 8 and kind in (b"mdat", b"moof"), duration
-            if kind == b"mvhd":
-                duration = _stated_seconds(file, place)
-            place += 8 if kind == b"moov" else size  # whose own boxes are walked too
-    return False, duration
+def _packets(path: Path, stated_count: float, by_index: bool = False) -> Float[np.ndarray, " packets"]:
+    """Returns the times of a video's packets as they are stored, without decoding them. Damaged ones' are NaN."""
+    milliseconds: list[float] = []
+    failures = 0
+    with _capture(path, cv2.CAP_PROP_FORMAT, -1, by_index=by_index) as capture:
+        while failures <= np.clip(stated_count - len(milliseconds), 0, _LONGEST_DAMAGE):
+            if capture.grab():
+                milliseconds += [*[np.nan] * failures, capture.get(cv2.CAP_PROP_POS_MSEC)]
+                failures = 0
+            else:
+                failures += 1
+    return np.divide(milliseconds, 1000)
 
 
-def _stated_seconds(file: BinaryIO, header: int) -> float:
-    file.seek(header + 8)
-    layout = struct.Struct(">19xIQ" if file.read(1) == b"\1" else ">11xIi")
-    ticks_a_second, ticks = layout.unpack(file.read(layout.size).ljust(layout.size, b"\0"))
-    return max(ticks, 0) / ticks_a_second if ticks_a_second else 0.0
+def _stamps(packets: Float[np.ndarray, " packets"]) -> Float[np.ndarray, " packets"]:
+    """Sorts the packets' times, and spaces the damaged ones evenly in the widest gaps about them."""
+    lost = np.flatnonzero(np.isnan(packets))
+    stamps = np.sort(packets[~np.isnan(packets)])
+    places, gaps = lost - np.arange(len(lost)), np.diff(stamps)
+    added, reach = [], _disorder(packets)
+    groups = np.split(places, np.flatnonzero(np.diff(places) > 2 * reach + 1) + 1)
+    for group in groups if len(lost) and len(gaps) else ():
+        near = range(max(group[0] - 1 - reach, 0), min(group[-1] + reach + 1, len(gaps)))
+        widest = sorted((-gaps[place], place, 1) for place in near)
+        for _ in group:
+            _, place, parts = widest[0]
+            heapq.heapreplace(widest, (-gaps[place] / (parts + 1), place, parts + 1))
+        added += [stamps[place] + gaps[place] * np.arange(1, parts) / parts for _, place, parts in widest]
+    return np.sort(np.concatenate([stamps, *added]))
 
 
-def _stamps(path: Path) -> Float[np.ndarray, " frames"]:
-    """Returns the sorted times of a video's packets, without decoding them."""
-    milliseconds = []
-    with _capture(path, cv2.CAP_PROP_FORMAT, -1) as capture:
-        while capture.grab():
-            milliseconds.append(capture.get(cv2.CAP_PROP_POS_MSEC))
-    return np.sort(milliseconds) / 1000
+def _is_stamped(path: Path, packets: Float[np.ndarray, " packets"]) -> bool:
+    """Tells whether every packet has a time of its own, on one clock. FFmpeg guesses most of an MPEG file's."""
+    known = packets[~np.isnan(packets)]
+    distinct = len(np.unique(known)) == len(known)
+    return distinct and _disorder(packets) <= _REORDER and path.suffix.lower() not in (".mpg", ".mpeg")
+
+
+def _disorder(packets: Float[np.ndarray, " packets"]) -> int:
+    """Returns by how many places a packet is stored, at most, from where it is shown."""
+    order = np.argsort(packets[~np.isnan(packets)], kind="stable")
+    return int(np.abs(order - np.arange(len(order))).max(initial=0))
+
+
+def _is_truncated(path: Path, stamps: Float[np.ndarray, " packets"], stated_count: float, stated_rate: float) -> bool:
+    def ends_before(seconds: float, slack: float = _SOUND_OVERRUN) -> bool:
+        return bool(len(stamps) < stated_count and np.ptp(stamps) + slack < (seconds or stated_count / stated_rate))
+
+    suffix = path.suffix.lower()
+    if suffix in _EDITABLE:  # whose count takes in frames that were trimmed off
+        broken, duration = mp4_outline(path)
+        return broken or (duration is not None and ends_before(duration))
+    if suffix == ".avi":
+        return ends_before(0, slack=1.5 / stated_rate)
+    # The others state only a duration, which may be the sound's.
+    return suffix not in _BROADCAST and ends_before(0) and not is_whole(path)
 
 
 def _shown(stamps: Float[np.ndarray, " packets"], path: Path, truncated: bool) -> Float[np.ndarray, " frames"]:
@@ -165,8 +274,9 @@ def _last_shown(path: Path, packets: int) -> float:
     with _capture(path) as capture:
         while last < 0 and before_end < 4 * packets:
             capture.set(cv2.CAP_PROP_POS_FRAMES, max(packets - before_end, 0))
-            while capture.grab():
-                last = max(last, capture.get(cv2.CAP_PROP_POS_MSEC) / 1000)
+            for _ in range(before_end + _LONGEST_SMEAR):  # past any damage since the key frame
+                while capture.grab():
+                    last = max(last, capture.get(cv2.CAP_PROP_POS_MSEC) / 1000)
             before_end *= 4
     return last if last > 0 else np.inf
 

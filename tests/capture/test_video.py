@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -26,6 +27,7 @@ from hmr_core.io.images import write_image
 from hmr_core.io.video import Video
 from hmr_core.render.overlay import track_colour
 from tests.capture.clips import SIZE, Oracle, across, assert_same_results, picture, write_clip, write_weights
+from tests.takes import blank_out, write_video
 
 ROOT = Path(__file__).parents[2]
 FRAMES, CUT = 44, 34
@@ -203,17 +205,28 @@ def test_a_truncated_video_keeps_the_frames_that_it_had_and_says_so(oracle, tmp_
     assert 15 < len(meta["frames"]) < 30 and meta["clips"][path.name]["truncated"]
 
 
-@pytest.mark.parametrize("lost", [4096, 10**6])
-def test_an_mp4_of_the_right_length_with_blank_bytes_is_not_cut_silently(oracle, tmp_path, lost):
+def test_an_mp4_of_the_right_length_that_ends_in_blank_bytes_is_not_cut_silently(oracle, tmp_path):
     ticks = [*range(0, 20, 2), *range(20, 70)]
     whole = write_stamped(path := tmp_path / "a.mp4", ticks).read_bytes()
-    half = len(whole) // 2
-    path.write_bytes((whole[:half] + bytes(lost) + whole[half + lost :])[: len(whole)])
+    path.write_bytes(whole[: len(whole) // 2].ljust(len(whole), b"\0"))
     with pytest.warns(UserWarning, match="a.mp4 is truncated or damaged"):
         _, meta = predict(tmp_path / "out", path)
     times = [each["time"] for each in meta["frames"]]
     assert 20 < len(times) < 35 and meta["clips"]["a.mp4"]["truncated"]
     np.testing.assert_allclose(times[:20], np.divide(ticks[:20], 30), atol=1e-3)
+
+
+def test_a_run_goes_on_past_damage_and_resumes_there(oracle, tmp_path):
+    blank_out(path := write_clip(tmp_path / "a.avi", 30), 0.4, 0.5)
+    with pytest.warns(UserWarning, match=r"a\.avi is damaged: frames \d+ to \d+ of 30") as told:
+        whole = predict(tmp_path / "whole", path, overlays=True)
+        interrupt_at(oracle, 25)
+        assert command(path, "--out", tmp_path / "out") == 130
+        assert_same_results(predict(tmp_path / "out", path), whole)
+    first, last = map(int, re.search(r"frames (\d+) to (\d+)", str(told[0].message)).groups())
+    kept = [(each["frame"], each["time"]) for each in whole[1]["frames"]]
+    assert kept == [(frame, pytest.approx(frame / 30)) for frame in range(30) if not first <= frame <= last]
+    assert last - first < 6 and len(Video.open(tmp_path / "whole" / "overlays" / "a.avi.mp4").times) == 30
 
 
 @pytest.mark.parametrize(("rotation", "stored", "shown"), [(0, (96, 64), (128, 64)), (90, (64, 96), (64, 128))])
@@ -329,6 +342,17 @@ def test_mistakes_are_refused_before_anything_is_written(oracle, webcam, tmp_pat
     words = options.format(clip=write_clip(tmp_path / "a.avi", 2), folder=tmp_path).split()
     assert command(*words, "--out", tmp_path / "out") == 2
     assert message in capsys.readouterr().err and not (tmp_path / "out").exists()
+
+
+def test_one_focal_length_serves_videos_of_one_size_either_way_up_and_no_others(oracle, tmp_path, capsys):
+    level, upright = write_clip(tmp_path / "a.avi", 2), write_stamped(tmp_path / "b.mp4", range(2), rotation=90)
+    people, meta = predict(tmp_path / "out", level, upright, "--focal", 99)
+    assert (people.intrinsics[:, 0, 0] == 99).all() and not any(each["assumed"] for each in meta["cameras"].values())
+    for source, centre in (("a.avi", (47.5, 31.5)), ("b.mp4", (31.5, 47.5))):
+        np.testing.assert_array_equal(people.intrinsics[people.source == source, :2, 2], [centre] * 4)
+    assert command(level, write_video(tmp_path / "c.avi", range(2)), "--focal", 99, "--out", tmp_path / "mixed") == 2
+    assert "different sizes: a.avi (96x64), c.avi (64x48)" in capsys.readouterr().err
+    assert not (tmp_path / "mixed").exists()
 
 
 def test_another_body_takes_open_weights_results_through_refit(
