@@ -3,8 +3,11 @@
 import dataclasses
 import json
 import os
+import tempfile
+import threading
 import warnings
-from collections.abc import Mapping, Sequence
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -28,10 +31,11 @@ _NORMALISED_BELOW = 2
 
 def read_keypoints(
     folder: str | os.PathLike[str], take: Take, offsets: Mapping[str, int] | None = None
-) -> dict[int, dict[str, Float[np.ndarray, "people 17 3"]]]:
+) -> Mapping[int, dict[str, Float[np.ndarray, "people 17 3"]]]:
     """Returns x, y and confidence of everyone's COCO keypoints, by each of the take's frames and by camera.
 
-    A missing point is all zeros. A camera without a file for a frame is absent from it.
+    A missing point is all zeros. A camera without a file for a frame is absent from it. Every file is read and
+    checked now, and its numbers wait in a temporary file, so a long take needs little memory.
 
     Args:
         folder: Holds a folder of JSON files for each camera.
@@ -40,21 +44,94 @@ def read_keypoints(
     """
     if offsets is not None:
         take = dataclasses.replace(take, offsets=dict(offsets))
-    found: dict[int, dict[str, np.ndarray]] = {frame: {} for frame in take.frames}
+    found = _Spooled(take.frames)
     for name, place in _camera_folders(Path(folder), take).items():
         files = _by_own_frame(number_files(_json_files(place)), take.footage[name].numbers, place)
         own = {frame: number for frame, number in take.own_frames[name].items() if frame in found}
-        people = {frame: _read_file(files[number]) for frame, number in own.items() if number in files}
+        tally = _Tally(take.sizes[name])
+        for frame, number in own.items():
+            if number in files:
+                people = _read_file(files[number])
+                tally.add(people[people[..., 2] > 0])
+                found.add(frame, name, people)
         if lacking := [number for number in own.values() if number not in files]:
             warnings.warn(f"{place} has no file for these frames of camera {name}: {listing(lacking)}.", stacklevel=1)
-        points = np.concatenate([np.zeros((0, len(COCO), 3)), *people.values()])
-        points = points[points[..., 2] > 0]
-        _require_pixels(points[:, :2], take.sizes[name], f"The keypoints of camera {name}, in {place},")
-        certain = _full_confidence(points[:, 2])
-        for frame, each in people.items():
-            each[..., 2] = np.minimum(each[..., 2] / certain, 1)
-            found[frame][name] = each
+        tally.require_pixels(f"The keypoints of camera {name}, in {place},")
+        found.full_confidence[name] = tally.full_confidence()
     return found
+
+
+class _Spooled(Mapping[int, dict[str, np.ndarray]]):
+    """Keypoints by frame and camera, which are read back from a temporary file when asked for."""
+
+    def __init__(self, frames: Sequence[int]) -> None:
+        self._rows = {frame: row for row, frame in enumerate(frames)}
+        self._spans: dict[str, np.ndarray] = {}  # each row's first byte and length, or -1
+        self._file, self._lock = tempfile.TemporaryFile(), threading.Lock()  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        self.full_confidence: dict[str, float] = {}
+
+    def add(self, frame: int, name: str, people: Float[np.ndarray, "people 17 3"]) -> None:
+        if name not in self._spans:
+            self._spans[name] = np.full((len(self), 2), -1, np.int64)
+        self._spans[name][self._rows[frame]] = self._file.tell(), self._file.write(people.tobytes())
+
+    def __getitem__(self, frame: int) -> dict[str, np.ndarray]:
+        row, views = self._rows[frame], {}
+        for name, spans in self._spans.items():
+            start, length = spans[row]
+            if start >= 0:
+                with self._lock:
+                    self._file.seek(start)
+                    views[name] = np.frombuffer(bytearray(self._file.read(length))).reshape(-1, len(COCO), 3)
+                views[name][..., 2] = np.minimum(views[name][..., 2] / self.full_confidence[name], 1)
+        return views
+
+    def __contains__(self, frame: object) -> bool:
+        return frame in self._rows
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self._rows)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+
+@dataclasses.dataclass
+class _Tally:
+    """Counts of one camera's points, which tell their units."""
+
+    size: Size
+    points: int = 0
+    tiny_coordinates: int = 0
+    within: int = 0
+    fractional_confidences: int = 0
+    highest_confidence: float = 0.0
+
+    def add(self, points: Float[np.ndarray, "points 3"]) -> None:
+        self.points += len(points)
+        self.tiny_coordinates += np.count_nonzero(np.abs(points[:, :2]) < _NORMALISED_BELOW)
+        self.within += np.count_nonzero(inside(points[:, :2], frame_box(self.size)))
+        self.fractional_confidences += np.count_nonzero(points[:, 2] <= 1.5)
+        self.highest_confidence = float(points[:, 2].max(initial=self.highest_confidence))
+
+    def require_pixels(self, whose: str) -> None:
+        width, height = self.size
+        if not self.points:
+            warnings.warn(f"{whose} show nobody in any frame.", stacklevel=1)
+        elif self.tiny_coordinates > 0.9 * 2 * self.points:
+            raise InputError(f"{whose} are normalised. Give them in pixels of its {width}x{height} images.")
+        elif self.within < self.points / 2:
+            raise InputError(
+                f"{whose} lie mostly outside its {width}x{height} images. Were they detected in resized or turned "
+                "video? Give them in pixels of the footage as it is."
+            )
+
+    def full_confidence(self) -> float:
+        """Returns what the detector writes when sure: 1, even if it overshoots now and then, 100, or its highest."""
+        if self.fractional_confidences >= self.points / 2:
+            return 1.0
+        return 100.0 if 20 < self.highest_confidence <= 150 else self.highest_confidence
 
 
 def _json_files(folder: Path) -> list[Path]:
@@ -118,22 +195,3 @@ def _parse_people(text: str) -> Float[np.ndarray, "people 17 3"]:
     points = np.reshape(people, (-1, len(COCO), 3))
     present = np.isfinite(points).all(-1) & (points[..., 2] > 0) & points[..., :2].any(-1)
     return np.where(present[..., None], points, 0.0)[present.any(-1)]
-
-
-def _require_pixels(points: Float[np.ndarray, "points 2"], size: Size, whose: str) -> None:
-    if not len(points):
-        warnings.warn(f"{whose} show nobody in any frame.", stacklevel=1)
-    elif np.quantile(np.abs(points), 0.9) < _NORMALISED_BELOW:
-        raise InputError(f"{whose} are normalised. Give them in pixels of its {size[0]}x{size[1]} images.")
-    elif inside(points, frame_box(size)).mean() < 0.5:
-        raise InputError(
-            f"{whose} lie mostly outside its {size[0]}x{size[1]} images. Were they detected in resized or turned "
-            "video? Give them in pixels of the footage as it is."
-        )
-
-
-def _full_confidence(confidences: Float[np.ndarray, " points"]) -> float:
-    """Returns what a detector writes when it is sure: 1, even if it overshoots now and then, 100, or its highest."""
-    if not len(confidences) or np.median(confidences) <= 1.5:
-        return 1.0
-    return 100.0 if 20 < confidences.max() <= 150 else float(confidences.max())

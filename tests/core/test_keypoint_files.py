@@ -1,10 +1,13 @@
 import json
+import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from hmr_core.io.keypoint_files import read_keypoints
-from hmr_core.io.take import open_take
+from hmr_core.io.take import Take, open_take
+from hmr_core.io.video import Video
 from smpl_jax.errors import InputError
 from smpl_jax.skeletons import COCO
 from tests.takes import write_frames
@@ -85,6 +88,22 @@ def test_offsets_and_missing_files(take, tmp_path):
     with pytest.warns(UserWarning, match="no file for these frames of camera cam01: 2"):
         found = read_keypoints(folder, take, {"cam02": 2})
     assert file_numbers(found) == {0: {"cam01": 0, "cam02": 2}, 2: {"cam02": 4}, 4: {"cam01": 4, "cam02": 6}}
+
+
+def test_a_takes_keypoints_are_not_held_in_memory(tmp_path):
+    crowd, video = (
+        np.tile(TRUE.round(1), (20, 1, 1)),
+        Video(Path("a.mp4"), (64, 48), 30, np.arange(60) / 30),
+    )
+    folder = write(tmp_path, lambda number: crowd[: 20 - number % 2], video.numbers)
+    take = Take("walk", dict.fromkeys(("cam01", "cam02"), video), ("cam01", "cam02"), {}, 30)
+    tracemalloc.start()
+    try:
+        found = read_keypoints(folder, take)
+        counts, peak = [len(views["cam02"]) for views in found.values()], tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert counts == [20, 19] * 30 and peak < 2 * 60 * crowd.nbytes / 3
 
 
 @pytest.mark.parametrize(
