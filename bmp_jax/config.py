@@ -5,11 +5,13 @@ from typing import Literal
 
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
+from bmp_jax.look import LookConfig
 from bmp_jax.network import NetworkConfig
 from bmp_jax.occlusion import OcclusionConfig
 from hmr_core.bodies import BodyConfig
 from hmr_core.data.augment import AugmentConfig
-from hmr_core.data.sources import DataConfig
+from hmr_core.data.data_config import DataConfig
+from hmr_core.nn.vit import PATCH
 from hmr_core.settings import Share
 from hmr_core.training.optimisers import OptimiserConfig
 from hmr_core.training.task import TrainConfig
@@ -27,6 +29,7 @@ class ModelConfig:
             "cell" predicts the pelvis's offset from its cell, its log size and its orientation relative to the line
             of sight. Both use true intrinsics wherever they are known.
         focal: The focal length assumed without a camera, in canvas pixels.
+        look: A second look at each person's crop.
     """
 
     network: NetworkConfig = dataclasses.field(default_factory=NetworkConfig)
@@ -34,6 +37,7 @@ class ModelConfig:
     scales: tuple[PositiveFloat, ...] = (32.0, 64.0, 128.0, 256.0, 512.0)
     camera: Literal["absolute", "cell"] = "absolute"
     focal: PositiveFloat = 1000.0
+    look: LookConfig = dataclasses.field(default_factory=LookConfig)
 
     def __post_init__(self) -> None:
         if any(side % 32 for side in self.canvas):
@@ -42,6 +46,16 @@ class ModelConfig:
             raise ValueError(f"scales needs one value for each of the {len(self.network.grids)} grids")
         if not all(low < high <= 4 * low for low, high in zip(self.scales, self.scales[1:], strict=False)):
             raise ValueError("scales must rise, by at most four times a level, so that every person has a level")
+        if self.network.vit.pretrained and any(side % PATCH for side in self.canvas):
+            raise ValueError(f"with a ViT, canvas sides must be multiples of {PATCH} too, as 448 is; not {self.canvas}")
+        if self.look.side and not (self.network.vit.pretrained and self.camera == "cell"):
+            raise ValueError('a second look needs network.vit.pretrained and camera="cell"')
+
+    @property
+    def of_look(self) -> "ModelConfig":
+        """What the second look's vector means: it is the one cell of a canvas that is the crop."""
+        one_cell, side = NetworkConfig(levels=(2,), grids=(1,), predicts_depth=False), self.look.side
+        return ModelConfig(one_cell, (side, side), scales=(0.6 * side,), camera="cell")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,6 +64,7 @@ class LossWeights:
 
     Attributes:
         adversarial: Also the factor on the discriminator's own loss.
+        heatmaps: The second look's. Its other terms have the first pass's factors.
     """
 
     person: NonNegativeFloat = 1.0
@@ -62,6 +77,7 @@ class LossWeights:
     depth: NonNegativeFloat = 1.0
     ordinal: NonNegativeFloat = 0.0
     adversarial: NonNegativeFloat = 0.0
+    heatmaps: NonNegativeFloat = 2.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,6 +90,7 @@ class LossConfig:
         max_cells: Positive cells per image whose meshes are trained, shared evenly among its people. The rest still
             count as people, never as background.
         same_depth: The paper's T: the ordinal term takes people within this many metres to be equally far.
+        looks: Crops per image that the second look trains on.
     """
 
     weights: LossWeights = LossWeights()
@@ -81,6 +98,7 @@ class LossConfig:
     pixel_unit: Literal["image", "person"] = "image"
     max_cells: PositiveInt = 64
     same_depth: NonNegativeFloat = 0.3
+    looks: PositiveInt = 6
 
 
 @dataclasses.dataclass(frozen=True)
@@ -91,6 +109,9 @@ class DecodeConfig:
         min_score: On the product of probability and confidence.
         max_similarity: Of two people with a higher OKS than this, the lower-scoring is a duplicate.
         flip: Whether the maps are averaged with the mirror image's, which takes twice as long.
+        min_proposal: With a second look, the first pass's score that earns one. `min_score` then judges both together.
+        look_margin: A crop's side over its person's box's.
+        align: Whether the second look's mesh is then fitted to its heatmaps' peaks.
     """
 
     min_probability: Share = 0.1
@@ -100,6 +121,9 @@ class DecodeConfig:
     max_candidates: PositiveInt = 500
     max_people: PositiveInt = 100
     flip: bool = False
+    min_proposal: Share = 0.05
+    look_margin: PositiveFloat = 1.2
+    align: bool = True
 
 
 @dataclasses.dataclass(frozen=True)
@@ -108,12 +132,15 @@ class BmpConfig:
 
     Attributes:
         imagenet: The backbone's first weights: a Hugging Face name or a file. Empty starts from random ones.
-        start_from: A run, weights file or authors' checkpoint. It gives every layer of the same name and shape.
+        start_from: "starter", a run, a weights file or the authors' checkpoint. It gives every layer of the same name
+            and shape.
         crop: If set, each example is one person's crop, spanning this many times their box, as in the first stage.
         pseudo_depth: The file that `hmr label --depths` made, for the ordinal term where there is no true depth.
         real_bodies: For the discriminator: MoSh's .npz or folder, or a folder of AMASS. Empty means our pose prior.
-        backbone_rate: If set, the backbone has its own Adam at this learning rate, on the optimiser's schedule.
+        backbone_rate: If set, the ResNet or the ViT's adapters have their own Adam at this learning rate, on the
+            optimiser's schedule.
         benchmark_level: The level of the synthetic benchmark that `evaluate.py` defaults to for these weights.
+        look_augment: The changes to each of the second look's crops.
     """
 
     method: Literal["bmp"] = "bmp"
@@ -133,6 +160,7 @@ class BmpConfig:
     train: TrainConfig = dataclasses.field(default_factory=TrainConfig)
     decode: DecodeConfig = DecodeConfig()
     benchmark_level: str = "full"
+    look_augment: AugmentConfig = dataclasses.field(default=AugmentConfig(0.5, (0.78, 1.3), 0.08, 0.25, turn=11.0))
 
     def __post_init__(self) -> None:
         if 0 < self.crop < 1:

@@ -7,6 +7,7 @@ import numpy as np
 
 from bmp_jax.canvas import assumed_camera, crop_of, letterbox
 from bmp_jax.config import BmpConfig
+from bmp_jax.look_examples import LookBuilder
 from bmp_jax.occlusion import occlude
 from bmp_jax.pseudo_depth import PseudoDepths
 from bmp_jax.real_bodies import RealBodies
@@ -34,6 +35,7 @@ class ExampleBuilder:
         occlusion, weights = config.occlusion, config.loss.weights
         folder = Path(occlusion.objects) if occlusion.objects else None
         self._occluders = load_occluders(folder) if occlusion.placement != "none" else []
+        self._looks = LookBuilder(config, body, self._occluders) if config.model.look.side else None
         self._real = RealBodies(config.real_bodies, body) if weights.adversarial else None
         self.pseudo = PseudoDepths(Path(config.pseudo_depth)) if config.pseudo_depth and weights.ordinal else None
 
@@ -46,7 +48,8 @@ class ExampleBuilder:
         (view,) = scene.views
         fitted, image_sides = self._framing(rng, scene)
         affine = fitted.then(jitter(rng, config.augment, model.canvas))
-        image = affine.warp(recolour(rng, config.augment, view.load()), model.canvas)
+        original = view.load()
+        image = affine.warp(recolour(rng, config.augment, original), model.canvas)
         labels = warp_labels(scene, 0, affine, model.canvas, self._body)
         occlude(rng, config.occlusion, self._occluders, image, labels)
 
@@ -63,6 +66,8 @@ class ExampleBuilder:
             image_sides=image_sides,
             pseudo_depth=self.pseudo.of(whole, index, camera)[labels.rows] if self.pseudo else None,
         )
+        if self._looks:
+            example = dataclasses.replace(example, looks=self._looks(rng, scene, original, camera))
         if not self._real:
             return example
         real_pose, real_betas = self._real.draw(rng, config.loss.max_cells)

@@ -2,14 +2,13 @@
 
 import dataclasses
 import os
-from pathlib import Path
 
 from bmp_jax.checkpoints import read_weights
 from bmp_jax.predictor import Bmp
 from hmr_core.bodies import BodySource, body_for_weights, require_same_body, require_smpl_skeleton, smpl_for_import
 from hmr_core.nn.compute import Precision
-from hmr_core.weights import STARTER
-from smpl_jax import BodyModel, InputError, MissingFileError
+from hmr_core.weights import STARTER, locate
+from smpl_jax import BodyModel, InputError
 
 
 def load(
@@ -23,19 +22,14 @@ def load(
     """Loads a trained network.
 
     Args:
-        weights: A run folder, a weights file, or a `.pth` checkpoint in the authors' layout.
+        weights: "starter", a run folder, a weights file, or a `.pth` checkpoint in the authors' layout.
         body: The body that the weights were trained with, or its file. By default, the one that their config names.
             The authors' checkpoints need the user's SMPL file for everything but `maps`.
         threshold: The lowest score to return, from 0 to 1, in place of the config's thresholds.
         flip: Whether to average with the mirror image's maps, in place of the config's `decode.flip`.
         precision: Of the network's activations. Its weights, its maps and the meshes stay float32 with "bfloat16".
     """
-    if weights == STARTER:
-        raise MissingFileError(
-            "No starter weights ship yet. Name a run folder or weights file (predict.py: --weights W), or make one "
-            "with: python train.py --config configs/bmp.py:demo --workdir runs/demo"
-        )
-    path = Path(weights)
+    path = locate(weights, "bmp")
     config, stored, regressor = read_weights(path)
     if flip is not None:
         config = dataclasses.replace(config, decode=dataclasses.replace(config.decode, flip=flip))

@@ -1,5 +1,6 @@
 """The terms of the loss. Each person contributes to those that their labels allow, and an empty term is zero."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -10,10 +11,12 @@ from jaxtyping import Array, Bool, Float, Int
 
 from bmp_jax.config import LossConfig, ModelConfig
 from bmp_jax.discriminator import Discriminator
+from bmp_jax.look import Looked
 from bmp_jax.meshes import CONFIDENCE, DEPTH, Placed, place
 from bmp_jax.targets import HIPS, Example
 from hmr_core.geometry.camera import project
 from hmr_core.geometry.similarity import SUPERSET_SIGMAS, oks
+from hmr_core.nn.landmarks import heatmap_loss
 from hmr_core.nn.shards import per_shard
 from smpl_jax import BodyModel, PointModel
 from smpl_jax.rotations import matrix_from_rotvec
@@ -87,6 +90,19 @@ def loss_terms(
         terms["depth"] = lambda: _mean(jnp.square(vectors[..., DEPTH] - batch.depth), batch.has_depth)
     values = {name: term() for name, term in terms.items() if getattr(config.weights, name)}
     return values | (_adversarial(discriminator, placed, batch) if config.weights.adversarial else {})
+
+
+def look_terms(
+    model: ModelConfig, config: LossConfig, body: BodyModel, skeleton: PointModel, looked: Looked, crops: Example
+) -> dict[str, Array]:
+    """Returns the second look's terms, each named "look_" and its factor's name."""
+    alone = dataclasses.replace(config, weights=dataclasses.replace(config.weights, ordinal=0.0, adversarial=0.0))
+    terms = loss_terms(model.of_look, alone, body, skeleton, looked.logits, looked.vectors, crops)
+    # Where there is nobody, every keypoint is known to be absent.
+    nobody = crops.counted & ~crops.positive
+    pixels = jnp.where(nobody[..., None], -1.0, crops.keypoints2d[:, 0])
+    terms["heatmaps"] = heatmap_loss(looked.heatmaps, pixels, crops.labelled2d[:, 0] | nobody)
+    return {f"look_{name}": value for name, value in terms.items()}
 
 
 def ordinal_loss(

@@ -17,6 +17,7 @@ from hmr_core.nn.convolution import convolve_maps
 from hmr_core.nn.layers import Conv, ConvGroupNorm, prepare_layers
 from hmr_core.nn.maps import Sizes, join_maps, split_maps
 from hmr_core.nn.resnet import ResNet, ResNetConfig
+from hmr_core.nn.vit import Vit, VitConfig
 from smpl_jax.errors import InputError
 
 MEAN_CHANNELS = 157
@@ -44,6 +45,7 @@ class NetworkConfig:
         predicts_depth: Whether the confidence is followed by a depth channel, which the authors' code lacks.
         single_map: For the paper's baselines, how all levels are joined into one grid: summed, concatenated, or
             concatenated and convolved.
+        vit: If it names a model, that takes the ResNet's place, and each grid is a resized projection of its one map.
     """
 
     backbone: ResNetConfig = dataclasses.field(default_factory=ResNetConfig)
@@ -56,6 +58,7 @@ class NetworkConfig:
     mesh_depth: int = 7
     predicts_depth: bool = True
     single_map: Literal["", "sum", "concatenate", "convolve"] = ""
+    vit: VitConfig = dataclasses.field(default_factory=VitConfig)
 
     def __post_init__(self) -> None:
         available = range(FINEST_LEVEL, FINEST_LEVEL + len(self.backbone.blocks) + 1)
@@ -66,6 +69,8 @@ class NetworkConfig:
             raise InputError(f"grids {self.grids}: give one positive size for {wanted}.")
         if min(self.pyramid_channels, self.person_channels, self.mesh_channels) < 1:
             raise InputError("pyramid_channels, person_channels and mesh_channels must be positive.")
+        if self.vit.pretrained and self.single_map:
+            raise InputError("single_map joins a ResNet's levels. With a ViT, give one level and one grid.")
         if min(self.person_depth, self.mesh_depth) < 0:
             raise InputError("person_depth and mesh_depth must not be negative.")
 
@@ -83,9 +88,9 @@ class NetworkConfig:
 class Network(nn.Module):
     """Normalised images to raw maps.
 
-    Its collections are "params" ("backbone", "pyramid" and "head"), "batch_stats", which changes only in training
-    with live BatchNorm, and "constants", whose "mean" starts at zero and is the caller's to fill in. The maps are
-    float32 at any precision.
+    Its collections are "params" ("backbone" or "vit", "pyramid" and "head"), "batch_stats", which changes only in
+    training with live BatchNorm, and "constants", whose "mean" starts at zero and is the caller's to fill in. The maps
+    are float32 at any precision.
     """
 
     config: NetworkConfig
@@ -93,8 +98,12 @@ class Network(nn.Module):
 
     def setup(self) -> None:
         config = self.config
-        self.backbone = ResNet(config.backbone, self.compute)
-        self.pyramid = Pyramid(config.levels, config.grids, config.pyramid_channels, config.single_map)
+        if config.vit.pretrained:
+            self.vit = Vit(config.vit, self.compute)
+            self.pyramid: nn.Module = _Resized(config.grids, config.pyramid_channels)
+        else:
+            self.backbone = ResNet(config.backbone, self.compute)
+            self.pyramid = Pyramid(config.levels, config.grids, config.pyramid_channels, config.single_map)
         self.head = _Head(config, self.compute)
         self.mean = self.variable("constants", "mean", jnp.zeros, (MEAN_CHANNELS,))
 
@@ -114,8 +123,22 @@ class Network(nn.Module):
         return person[..., 0], mesh
 
     def _predict(self, inputs: Array, cells: Array | None, train: bool) -> tuple[Array, Array]:
-        person, mesh = self.head(join_maps(self.pyramid(self.backbone(inputs, train))), cells)
+        features = self.compute.cast(self.vit(inputs)) if self.config.vit.pretrained else self.backbone(inputs, train)
+        person, mesh = self.head(join_maps(self.pyramid(features)), cells)
         return person, mesh + jnp.pad(self.mean.value, (0, mesh.shape[-1] - MEAN_CHANNELS))
+
+
+class _Resized(nn.Module):
+    """A ViT's one map as a map for each grid."""
+
+    grids: tuple[int, ...]
+    channels: int
+
+    @nn.compact
+    def __call__(self, tokens: Float[Array, "batch rows columns _"]) -> Maps:
+        maps = [nn.Dense(self.channels, dtype=tokens.dtype, name=f"level{n}")(tokens) for n in range(len(self.grids))]
+        shapes = [(len(tokens), grid, grid, self.channels) for grid in self.grids]
+        return [jax.image.resize(level, shape, "linear") for level, shape in zip(maps, shapes, strict=True)]
 
 
 class _Head(nn.Module):

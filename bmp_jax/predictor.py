@@ -17,11 +17,14 @@ from bmp_jax.canvas import assumed_camera, crop_of, letterbox
 from bmp_jax.config import BmpConfig, DecodeConfig, ModelConfig
 from bmp_jax.decoding import Detections, decode
 from bmp_jax.flipping import average_with_mirror
+from bmp_jax.second_look import look_again
+from hmr_core import programs
 from hmr_core.devices import Copies, spread
 from hmr_core.geometry.affine import Affine, Size
 from hmr_core.geometry.camera import Camera, project
 from hmr_core.io.images import check_image
 from hmr_core.nn.compute import Compute, Precision
+from hmr_core.nn.dinov2 import with_pretrained
 from hmr_core.nn.resnet import ResNet
 from hmr_core.scene import People, Scene, SceneKey, View
 from hmr_core.weights import Weights
@@ -46,7 +49,8 @@ class Bmp:
         self.config, self._precision = config, Compute(precision).precision
         self._find_body, self._name = find_body, name
         self._provenance, self._step = weights.provenance, weights.step
-        self._prepared = Copies(network.prepare(config.model.network, weights.variables))
+        variables = with_pretrained(config.model.network.vit, weights.variables)
+        self._prepared = Copies(network.prepare(config.model.network, variables))
 
     @functools.cached_property
     def body(self) -> BodyModel:
@@ -120,6 +124,8 @@ class Bmp:
 
     def _on_one_device(self, framed: Sequence[tuple[View, Affine]]) -> list[People]:
         # Everything is dispatched before anything is read back, so the device works while the host resizes.
+        if self.config.model.look.side:
+            framed = [(view.loaded(), affine) for view, affine in framed]
         started = [self._detect(*frame) for frame in framed]
         return [self._finish(*frame, *found) for frame, found in zip(framed, started, strict=True)]
 
@@ -131,10 +137,16 @@ class Bmp:
         intrinsics = (affine.matrix @ camera.intrinsics).astype(np.float32)
         canvas = affine.warp(view.load(), model.canvas)
         prepared, (_, skeleton) = self._prepared.here, self._bodies.here
-        return _detect(model, self.config.decode, self._precision, prepared, skeleton, canvas, intrinsics), camera
+        decode = self.config.decode
+        if model.look.side:  # its thresholds are for both looks together
+            decode = dataclasses.replace(decode, min_score=decode.min_proposal)
+        return _detect(model, decode, self._precision, prepared, skeleton, canvas, intrinsics), camera
 
     def _finish(self, view: View, affine: Affine, detections: Detections, camera: Camera) -> People:
         found, model = jax.device_get(detections), self.config.model
+        if model.look.side:
+            arrays = self._prepared.here, self._bodies.here[1]
+            found = look_again(self.config, self._precision, *arrays, view.load(), camera.intrinsics, found)
         count = int(found.count)
         if found.overflow:
             warnings.warn(
@@ -173,10 +185,10 @@ def normalise(images: UInt8[ArrayLike, "*batch 3"]) -> Float[Array, "*batch 3"]:
     return (jnp.asarray(images, float) - jnp.array(ResNet.mean)) / jnp.array(ResNet.std)
 
 
-_maps = jax.jit(network.infer, static_argnums=(0, 3))
+_maps = programs.jit(network.infer, static_argnums=(0, 3))
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+@functools.partial(programs.jit, static_argnums=(0, 1, 2))
 def _detect(
     model: ModelConfig,
     config: DecodeConfig,
@@ -193,7 +205,7 @@ def _detect(
     return decode(model, config, skeleton, person, mesh, intrinsics)
 
 
-@jax.jit
+@programs.jit
 def _meshes(body: BodyModel, rotations: Array, betas: Array, transl: Array) -> tuple[Array, Array, Array]:
     output = body.pose(rotations, betas, transl)
     return rotvec_from_matrix(rotations), output.vertices, body.keypoints(output, "coco")

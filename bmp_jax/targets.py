@@ -33,6 +33,7 @@ class Example:
         person: Tells the slots' people apart.
         distance: The true or pseudo depth in metres, which gives the ordinal term its relations.
         real_pose: With `real_betas`, a sample of motion capture for the discriminator.
+        looks: The second look's crops: examples of one cell each, on a further axis. Only they have `hints`.
     """
 
     image: UInt8[Any, "*batch height width 3"]
@@ -57,6 +58,8 @@ class Example:
     has_distance: Bool[Any, "*batch slots"]
     real_pose: Float[Any, "*batch slots 23 3"] | None = None
     real_betas: Float[Any, "*batch slots 10"] | None = None
+    looks: "Example | None" = None
+    hints: Float[Any, "*batch 3 2"] | None = None
 
 
 def assign(model: ModelConfig, labels: ViewLabels) -> Int[np.ndarray, " cells"]:

@@ -12,21 +12,26 @@ from bmp_jax.checkpoints import read_weights, start_from
 from bmp_jax.config import BmpConfig
 from bmp_jax.discriminator import Discriminator
 from bmp_jax.examples import ExampleBuilder
-from bmp_jax.losses import loss_terms
+from bmp_jax.look import LOOK
+from bmp_jax.losses import look_terms, loss_terms
 from bmp_jax.meshes import mean_vector
 from bmp_jax.network import DISCRIMINATOR, Network, trainable
 from bmp_jax.predictor import Bmp, normalise
+from bmp_jax.second_look import look_network
 from bmp_jax.targets import Example
 from hmr_core.bodies import OPEN, body_for_training, mean_parameters, rest_keypoints
 from hmr_core.data.sources import Mixture, missing_data
 from hmr_core.geometry.affine import Image
 from hmr_core.nn.compute import Compute
+from hmr_core.nn.dinov2 import load_pretrained, signature
+from hmr_core.nn.landmarks import HINTS
+from hmr_core.nn.vit import ADAPTERS
 from hmr_core.render.overlay import draw_people
 from hmr_core.scene import same_shape_space
 from hmr_core.subjects import merge_seen
 from hmr_core.training.optimisers import build_optimiser
 from hmr_core.training.task import Group, Variables
-from hmr_core.weights import Provenance, Weights
+from hmr_core.weights import Provenance, Weights, locate
 from smpl_jax import BodyModel, MissingFileError, PointModel
 
 _PICTURES = 4
@@ -49,29 +54,36 @@ class BmpTask:
         record = dataclasses.asdict(dataclasses.replace(config, data=self._scenes.record))
         seen = [self._scenes.seen, self._build.pseudo.seen if self._build.pseudo else {}]
         # A resumed run no longer needs the weights that it started from, and remembers what they saw.
-        if config.start_from and Path(config.start_from).exists():
-            seen.append(read_weights(Path(config.start_from))[1].provenance.seen)
+        if config.start_from and _start(config).exists():
+            seen.append(read_weights(_start(config))[1].provenance.seen)
         self.provenance = Provenance(record, self._body.fingerprint, merge_seen(*seen), rest_keypoints(self._body))
-        self.constants = self._body, self._body.keypoint_model("superset")
+        self._pretrained = load_pretrained(config.model.network.vit)
+        self.constants = self._body, self._body.keypoint_model("superset"), self._pretrained
 
     def example(self, seed: int, step: int, slot: int) -> Example:
         scene, rng = self._scenes.draw(seed, step, slot)
         return self._build(rng, scene)
 
     def init(self, key: jax.Array) -> Variables:
-        variables = self._network.init(key, jnp.zeros((1, 64, 64, 3), jnp.float32))
+        model = self.config.model
+        side = model.canvas[0] if self._pretrained else 64
+        variables = self._network.init(key, jnp.zeros((1, side, side, 3), jnp.float32))
         params = dict(variables["params"])
+        if side := model.look.side:
+            crop = jnp.zeros((1, side, side, 3), jnp.uint8), jnp.zeros((1, len(HINTS), 2))
+            params[LOOK] = look_network(model).init(jax.random.fold_in(key, 2), *crop)["params"]
         if self.config.loss.weights.adversarial:
             sample = jnp.zeros((23, 3, 3)), jnp.zeros(self._body.num_betas)
             params[DISCRIMINATOR] = Discriminator().init(jax.random.fold_in(key, 1), *sample)["params"]
-        return {**variables, "params": params, "constants": {"mean": jnp.asarray(self._mean)}}
+        constants = {"mean": jnp.asarray(self._mean)} | signature(self._pretrained)
+        return {**variables, "params": params, "constants": constants}
 
     def warm_start(self, variables: Variables) -> Variables:
         if self.config.start_from:
-            if not Path(self.config.start_from).exists():
+            if not _start(self.config).exists():
                 raise MissingFileError(f"This is missing: {_about_start(self.config)}")
-            return start_from(self.config, self._body.fingerprint, variables, Path(self.config.start_from))
-        if not self.config.imagenet:
+            return start_from(self.config, self._body.fingerprint, variables, _start(self.config))
+        if self._pretrained or not self.config.imagenet:
             return variables
         from hmr_core.nn.imagenet import load_imagenet  # imports the hub's client, which is slow
 
@@ -81,6 +93,7 @@ class BmpTask:
     def groups(self, params: Any) -> dict[str, Group]:
         config = self.config
         members, weights = trainable(config.model.network, params), dataclasses.asdict(config.loss.weights)
+        weights |= {f"look_{name}": weight for name, weight in weights.items()}
         settings = {"network": (config.optimiser, weights)}
         if config.backbone_rate:
             own = dataclasses.replace(config.optimiser, name="adam", learning_rate=config.backbone_rate)
@@ -90,7 +103,8 @@ class BmpTask:
 
         def among(group: str) -> Any:
             def belongs(path: Any, member: bool) -> bool:
-                return member and group == (path[0].key if path[0].key in settings else "network")
+                part = "backbone" if path[-2].key == ADAPTERS else path[0].key
+                return member and group == (part if part in settings else "network")
 
             return jax.tree.map_with_path(belongs, members)
 
@@ -100,14 +114,21 @@ class BmpTask:
         }
 
     def loss(
-        self, variables: Variables, constants: tuple[BodyModel, PointModel], batch: Example, key: jax.Array
+        self, variables: Variables, constants: tuple[BodyModel, PointModel, Variables], batch: Example, key: jax.Array
     ) -> tuple[dict[str, jax.Array], Variables]:
-        network = self._network.clone(compute=Compute(self.config.train.precision, self.config.train.remat))
-        (logits, vectors), state = network.apply(
+        config, (body, skeleton, pretrained) = self.config, constants
+        compute, variables = Compute(config.train.precision, config.train.remat), variables | pretrained
+        (logits, vectors), state = self._network.clone(compute=compute).apply(
             variables, normalise(batch.image), batch.cells, train=True, method="at_cells", mutable=["batch_stats"]
         )
-        model, discriminator = self.config.model, variables["params"].get(DISCRIMINATOR)
-        return loss_terms(model, self.config.loss, *constants, logits, vectors, batch, discriminator), dict(state)
+        settings = config.model, config.loss, body, skeleton
+        terms = loss_terms(*settings, logits, vectors, batch, variables["params"].get(DISCRIMINATOR))
+        if batch.looks:
+            crops = jax.tree.map(lambda field: field.reshape(-1, *field.shape[2:]), batch.looks)
+            own = variables | {"params": variables["params"][LOOK]}
+            looked: Any = look_network(config.model, compute).apply(own, crops.image, crops.hints)
+            terms |= look_terms(*settings, looked, crops)
+        return terms, dict(state)
 
     def pictures(self, variables: Variables) -> dict[str, Image]:
         bmp = Bmp(self.config, Weights(variables, self.provenance, step=None), lambda: self._body)
@@ -130,9 +151,13 @@ def _missing_files(config: BmpConfig) -> list[str]:
     ]
     lines = [f"{key}={name!r}: {about}" for key, name, about in named if name and not Path(str(name)).exists()]
     lines += missing_data(config.data, open_body=config.body.model == OPEN)
-    if lines and config.start_from and not Path(config.start_from).exists():  # alone, it stops only a new run
+    if lines and config.start_from and not _start(config).exists():  # alone, it stops only a new run
         lines.append(_about_start(config))
     return lines
+
+
+def _start(config: BmpConfig) -> Path:
+    return locate(config.start_from, "bmp")
 
 
 def _about_start(config: BmpConfig) -> str:

@@ -120,6 +120,34 @@ def small(config: ConfigDict) -> None:
     config.decode.update(min_confidence=0.0, min_score=0.25)
 
 
+def starter(config: ConfigDict) -> None:
+    """The shipped weights' recipe: a frozen DINOv2, and a second look at each person. docs/starter.md has its cost.
+
+    python -m tools.starter_data SOURCE data/starter
+    python train.py --config configs/bmp.py:starter --workdir runs/starter
+    """
+    _for_short_runs(config)
+    config.imagenet = ""
+    config.model.update(canvas=(448, 448), scales=(40.0, 110.0, 300.0), focal=540.0)
+    config.model.look.side = 224
+    network = config.model.network
+    network.vit.update(pretrained="facebook/dinov2-small", depth=3)
+    network.update(levels=(4, 5, 6), grids=(32, 32, 16), pyramid_channels=128, predicts_depth=False)
+    network.update(person_channels=96, person_depth=2, mesh_channels=160, mesh_depth=3)
+    config.data.synthetic.update(weight=0.9, level="lifelike", size=(448, 448), backgrounds="data/starter")
+    config.data.synthetic.update(other_levels=("gathering", "full", "obstructed"), other_share=0.27)
+    config.data.coco.update(weight=0.1, annotations="data/starter/train.json")
+    config.augment.update(zoom=(0.7, 1.4), shift=0.1, colour=0.25, turn=3.0)
+    config.occlusion.update(placement="keypoint", objects="data/starter/occluders", chance=0.15, area=(0.03, 0.2))
+    config.loss.max_cells = 32
+    config.loss.weights.update(person=2.0, depth=0.0)
+    config.optimiser.update(learning_rate=2e-3, warmup_steps=60, weight_decay=0.05)
+    config.backbone_rate = 1e-3
+    config.train.update(steps=6000, batch_size=32, precision="bfloat16")
+    config.decode.update(min_probability=0.0, min_confidence=0.0, min_score=0.25)
+    config.benchmark_level = "gathering"
+
+
 def overfit(config: ConfigDict) -> None:
     """`small` on a few photos alone, unchanged. It must learn them by heart, or their labels are read wrongly.
 
@@ -197,7 +225,8 @@ def _single_map(config: ConfigDict, joined_by: str) -> None:
 _STAGES = "runs/STAGES"
 _SAME_FIRST_STAGE = ("lite", "no_ordinal")
 VARIANTS = {
-    variant.__name__: variant for variant in (demo, crowd, small, overfit, paper, full, released, paper_synthetic)
+    variant.__name__: variant
+    for variant in (demo, starter, crowd, small, overfit, paper, full, released, paper_synthetic)
 }
 ROWS = {
     **{row.__name__: row for row in (lite, no_3dhp, no_ordinal, no_occlusion, random_occlusion, absolute)},

@@ -17,6 +17,8 @@ from ml_collections import ConfigDict
 
 from hmr_core.bodies import licensed_body
 from hmr_core.data.datasets import NAMES, Locations
+from hmr_core.nn.vit import VitConfig
+from lmt_jax.backbone import BackboneConfig
 from lmt_jax.config import LmtConfig
 from smpl_jax.errors import InputError
 
@@ -103,6 +105,27 @@ def demo(config: ConfigDict) -> None:
     config.benchmark_level = "solo"
 
 
+def starter(config: ConfigDict) -> None:
+    """The shipped weights' recipe: a small V2V on the frozen heatmaps of BMP's. docs/starter.md has its cost.
+
+    python train.py --config configs/lmt.py:starter --workdir runs/lmt_starter
+    """
+    demo(config)
+    config.landmarks_from = "starter"
+    config.model.crop = 224
+    network = config.model.network
+    network.backbone = dataclasses.asdict(BackboneConfig(vit=VitConfig("facebook/dinov2-small", rank=32)))
+    network.v2v.update(front_width=48, widths=(48, 64, 80), skip_blocks=False)
+    network.update(heatmap_gain=15.0, channels=48, grid=32, visibility=False)
+    config.data.synthetic.update(level="lifelike", size=(320, 320), backgrounds="data/starter")
+    config.data.synthetic.update(other_levels=("full",), other_share=0.15)
+    config.augment.update(zoom=(0.7, 1.05), shift=0.05, colour=0.25)
+    config.sampling.pelvis_noise = 0.06
+    config.optimiser.learning_rate = 0.012
+    config.train.update(steps=2000, batch_size=16, checkpoint_every=1000, precision="bfloat16")
+    config.benchmark_level = "lifelike"
+
+
 def _pelvis_only(config: ConfigDict) -> None:
     paper(config)
     config.model.network.update(volumetric=False, visibility=False)
@@ -156,7 +179,9 @@ def _vertices(config: ConfigDict, count: int) -> None:
     config.model.network.points = count
 
 
-VARIANTS = {variant.__name__: variant for variant in (demo, paper_2d, paper_pelvis, paper, paper_8gpu, paper_3dhp)}
+VARIANTS = {
+    variant.__name__: variant for variant in (demo, starter, paper_2d, paper_pelvis, paper, paper_8gpu, paper_3dhp)
+}
 ROWS = {
     **{row.__name__: row for row in (softmax, lt_fitting, no_regularisers, r50_224, synthetic)},
     **{f"heatmap_{grid}": functools.partial(_heatmap, grid=grid) for grid in (16, 32, 64)},

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import json
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ from smpl_jax.errors import InputError, MissingFileError
 FORMAT_VERSION = 1
 FILE_NAME = "weights.safetensors"
 STARTER = "starter"
+_STARTERS = Path(__file__).parent / "assets"
 _RECORD_KEY = "hmr_jax"
 
 
@@ -62,6 +64,11 @@ class Weights:
             partial.write_bytes(safetensors.numpy.save(contiguous, {_RECORD_KEY: json.dumps(record)}))
 
 
+def locate(weights: str | os.PathLike[str], method: str) -> Path:
+    """Returns where a method's weights are. "starter" names those that ship with the package."""
+    return _STARTERS / f"starter_{method}.safetensors" if weights == STARTER else Path(weights)
+
+
 def is_torch_file(path: Path) -> bool:
     return path.suffix.lower() in (".pth", ".pt") and not path.is_dir()
 
@@ -80,6 +87,7 @@ def load_weights(path: Path, method: str) -> Weights:
             raise InputError(f"{path} holds weights for {provenance.config['method']}, not for {method}.")
         names = file.keys()
         arrays = {name: file.get_tensor(name) for name in names}
+    arrays |= {name: array.astype(np.float32) for name, array in arrays.items() if array.dtype == np.float16}
     return Weights(traverse_util.unflatten_dict(arrays, sep="/"), provenance, record["step"])
 
 

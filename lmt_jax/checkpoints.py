@@ -6,13 +6,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 from flax import traverse_util
 
+from hmr_core.nn.landmarks import LANDMARKS
 from hmr_core.settings import from_dict
 from hmr_core.training.task import Variables
 from hmr_core.training.transfer import transfer
-from hmr_core.weights import Provenance, Weights, is_torch_file, load_weights
+from hmr_core.weights import Provenance, Weights, is_torch_file, load_weights, locate
 from lmt_jax.authors import import_checkpoint
 from lmt_jax.config import FindConfig, LmtConfig, LossWeights, ModelConfig
 from smpl_jax import Fingerprint
@@ -44,7 +46,7 @@ def start_from(config: LmtConfig, fingerprint: Fingerprint, variables: Variables
     """Fills a new run's variables from earlier weights, and says what stays untrained."""
     given: dict[tuple[str, ...], Any] = {}
     for path in paths:
-        theirs, stored = read_weights(Path(path))
+        theirs, stored = read_weights(locate(path, "lmt"))
         flat = traverse_util.flatten_dict(stored.variables)
         if not given:
             given = {(key[0], *key[2:]): value for key, value in flat.items() if key[1:3] == ("pelvis", "backbone")}
@@ -61,6 +63,21 @@ def start_from(config: LmtConfig, fingerprint: Fingerprint, variables: Variables
         )
     if paths and kept:
         _log.warning("Not in start_from, or of another shape there: %s.", ", ".join(kept))
+    return variables
+
+
+def with_landmarks(variables: Variables, name: str) -> Variables:
+    """Gives each ViT backbone the trained layers of BMP's second look."""
+    look = load_weights(locate(name, "bmp"), "bmp").variables["params"].get("look", {})
+    holders = [holder for holder in (variables["params"], variables["params"]["pelvis"]) if "backbone" in holder]
+    for backbone in (holder["backbone"] for holder in holders):
+        theirs, own = (jax.tree.map(np.shape, layers.get(LANDMARKS)) for layers in (look, backbone))
+        if not own or theirs != own:
+            raise InputError(
+                f"landmarks_from={name!r} has no second look of the shape of model.network.backbone.vit. "
+                "Match its rank, width and depth to that run's model.look."
+            )
+        backbone[LANDMARKS] = jax.tree.map(np.copy, look[LANDMARKS])
     return variables
 
 

@@ -11,7 +11,7 @@ from pydantic import NonNegativeFloat, PositiveInt
 
 from hmr_core.bodies import BodyConfig
 from hmr_core.data.augment import AugmentConfig
-from hmr_core.data.sources import DataConfig, SyntheticSource
+from hmr_core.data.data_config import DataConfig, SyntheticSource
 from hmr_core.settings import Share
 from hmr_core.training.optimisers import OptimiserConfig
 from hmr_core.training.task import TrainConfig
@@ -38,7 +38,7 @@ class ModelConfig:
 
     def __post_init__(self) -> None:
         network = self.network
-        if self.crop % (stride := network.backbone.resnet.strides[-1]):
+        if self.crop % (stride := network.backbone.coarsest):
             raise ValueError(f"crop must be a multiple of {stride}, not {self.crop}")
         if self.predicts == "joints" and (network.points != len(H36M) or network.visibility):
             raise ValueError(f"predicting joints needs network.points={len(H36M)} and network.visibility=False")
@@ -146,10 +146,12 @@ class LmtConfig:
 
     Attributes:
         imagenet: Every ResNet's first weights: a Hugging Face name or a file. Empty starts from random ones.
-        start_from: Runs, weights files or Learnable Triangulation's checkpoints. Each in turn gives every layer that
-            fits, and the first one's backbone also starts a volumetric backbone that none of them has.
+        start_from: "starter", runs, weights files or Learnable Triangulation's checkpoints. Each in turn gives every
+            layer that fits, and the first one's backbone also starts a volumetric backbone that none of them has.
         backbone_rate: If set, the backbones have their own Adam at this learning rate, on the optimiser's schedule.
+            A ViT's adapters, neck and heatmaps train only then.
         benchmark_level: The level of the synthetic benchmark that `evaluate.py` defaults to for these weights.
+        landmarks_from: BMP's weights, whose second look starts a ViT backbone before `start_from` has its turn.
     """
 
     method: Literal["lmt"] = "lmt"
@@ -168,6 +170,7 @@ class LmtConfig:
     fit: FitConfig = FitConfig()
     find: FindConfig = FindConfig()
     benchmark_level: str = "full"
+    landmarks_from: str = ""
 
     def __post_init__(self) -> None:
         if bool(self.loss.points) != self.model.network.volumetric:

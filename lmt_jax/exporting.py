@@ -1,6 +1,5 @@
 """LMT's two networks as `jax.export` artefacts. The cuboid's place, between them, is the caller's to work out."""
 
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -8,15 +7,20 @@ import numpy as np
 from jaxtyping import Array
 
 from hmr_core.export.networks import export_batched, without_transforms
+from hmr_core.nn.dinov2 import with_pretrained
+from hmr_core.weights import locate
 from lmt_jax.checkpoints import SUB_VERTICES, read_weights
 from lmt_jax.network import Network, prepare
 
 
 def export_networks(weights: str, views: int = 4) -> dict[str, jax.export.Exported]:
     """Returns those of "keypoints" and "points" that the weights have, for up to `views` cameras. They hold no body."""
-    config, stored = read_weights(Path(weights))
+    config, stored = read_weights(locate(weights, "lmt"))
     shape = config.model.network
-    network, prepared = Network(shape), without_transforms(prepare(stored.variables))
+    network, prepared = (
+        Network(shape),
+        without_transforms(prepare(with_pretrained(shape.backbone.vit, stored.variables))),
+    )
     crop = config.model.crop, config.model.crop, 3
 
     def keypoints(crops: Array) -> dict[str, Array]:

@@ -15,12 +15,12 @@ from hmr_core.scene import Predictor
 from hmr_core.settings import from_dict
 from hmr_core.subjects import merge_seen
 from hmr_core.training.transfer import transfer
-from hmr_core.weights import STARTER, Weights
+from hmr_core.weights import STARTER, Weights, locate
 from lmt_jax.checkpoints import read_weights
 from lmt_jax.config import FitConfig, LmtConfig
 from lmt_jax.network import Network
 from lmt_jax.predictor import Lmt
-from smpl_jax import BodyModel, InputError, MissingFileError
+from smpl_jax import BodyModel, InputError
 
 
 def load(
@@ -36,7 +36,7 @@ def load(
     """Loads trained networks.
 
     Args:
-        weights: A run folder, a weights file, or one of Learnable Triangulation's `.pth` checkpoints.
+        weights: "starter", a run folder, a weights file, or one of Learnable Triangulation's `.pth` checkpoints.
         body: A body with the mesh that the weights were trained on, or its file. By default, the one that their config
             names. Learnable Triangulation's checkpoints need the user's SMPL file.
         single_view: A single-view method, such as BMP, that finds people and gives the meshes for their visibility.
@@ -45,16 +45,11 @@ def load(
         fit: Changes to the fields of the weights' `FitConfig`, such as `{"solver": "adam"}`.
         precision: Of the networks' activations. Weights, geometry and the fit stay float32 with "bfloat16".
     """
-    if weights == STARTER:
-        raise MissingFileError(
-            "No starter weights ship yet. Name a run folder or weights file (predict.py: --weights W), make one with "
-            "`python train.py --config configs/lmt.py:demo --workdir runs/lmt`, or give predict.py --keypoints DIR."
-        )
     if single_view is not None and not hasattr(single_view, "predict"):
         raise InputError(
             f"single_view must be a predictor, such as bmp_jax.load(...) returns; got {single_view!r:.60}."
         )
-    path = Path(weights)
+    path = locate(weights, "lmt")
     config, stored = read_weights(path)
     if config.model.network.visibility and not (single_view or config.single_view.withheld):
         raise InputError(

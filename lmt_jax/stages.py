@@ -14,6 +14,7 @@ from hmr_core.geometry.camera import Camera
 from hmr_core.geometry.crops import move_pixels, resample
 from hmr_core.geometry.triangulation import triangulate
 from hmr_core.nn.compute import Compute
+from hmr_core.nn.dinov2 import with_pretrained
 from hmr_core.scene import Scene
 from lmt_jax.algebraic import view_weights
 from lmt_jax.checkpoints import SUB_VERTICES
@@ -72,7 +73,7 @@ class Stages:
 
     def __init__(self, model: ModelConfig, variables: Any, body: Copies[BodyModel], compute: Compute) -> None:
         self._model, self._body, self._network = model, body, Network(model.network, compute)
-        self._prepared = Copies(prepare(variables))
+        self._prepared = Copies(prepare(with_pretrained(model.network.backbone.vit, variables)))
         self.has_pelvis = "pelvis" in variables["params"]
         stored = variables["constants"].get(SUB_VERTICES)
         self.indices: np.ndarray | None = stored and np.asarray(stored["indices"])

@@ -17,7 +17,7 @@ def substitutions(
     """Lists them for some weights, given the description of the single-view method that they now run with."""
     model, network, fit = config.model, config.model.network, config.fit
     volumetric, vertices = network.volumetric, network.volumetric and model.predicts == "vertices"
-    resnet = network.backbone.resnet
+    resnet, vit = network.backbone.resnet, network.backbone.vit.pretrained
     found = {
         "Body: the open body, in place of SMPL": body.fingerprint.is_open,
         "Joints: the body's own estimate of Human3.6M's, in place of J_regressor_h36m": (
@@ -27,6 +27,7 @@ def substitutions(
         f"Backbone: {list(resnet.blocks)} blocks of widths {list(resnet.widths)}, in place of ResNet-152": (
             (resnet.blocks, resnet.widths) != (_PAPER.backbone.resnet.blocks, _PAPER.backbone.resnet.widths)
         ),
+        f"Backbone: {vit} with keypoint heatmaps, in place of ResNet-152": bool(vit),
         "Backbone: shared with the pelvis network": volumetric and network.shared_backbone,
         f"Crops: {model.crop} pixels, in place of {_PAPER_CROP}": model.crop != _PAPER_CROP,
         "Crops: from cameras aimed at the person, in place of cut-out boxes": model.framing != "box",

@@ -17,14 +17,16 @@ from hmr_core.data.sources import Mixture, missing_data
 from hmr_core.data.truth import true_hints
 from hmr_core.geometry.affine import Image
 from hmr_core.nn.compute import Compute
+from hmr_core.nn.dinov2 import load_pretrained, signature
+from hmr_core.nn.landmarks import LANDMARKS
 from hmr_core.render.overlay import draw_views
 from hmr_core.scene import Predictor
 from hmr_core.subjects import merge_seen
 from hmr_core.training.optimisers import build_optimiser
 from hmr_core.training.task import Group, Variables
-from hmr_core.weights import Provenance, Weights
+from hmr_core.weights import Provenance, Weights, load_weights, locate
 from lmt_jax import losses
-from lmt_jax.checkpoints import SUB_VERTICES, read_weights, start_from
+from lmt_jax.checkpoints import SUB_VERTICES, read_weights, start_from, with_landmarks
 from lmt_jax.config import FitConfig, LmtConfig
 from lmt_jax.examples import PELVIS, Example, ExampleBuilder, learns_meshes
 from lmt_jax.network import Network
@@ -49,11 +51,15 @@ class LmtTask:
 
     def __init__(self, config: LmtConfig, single_view: Predictor | None = None) -> None:
         self.config, self._single_view = config, single_view if config.model.network.visibility else None
-        self.constants = self._body = training_body(config)
+        self._body, self._pretrained = training_body(config), load_pretrained(config.model.network.backbone.vit)
+        self.constants = self._body, self._pretrained
         self._scenes = Mixture(config.data, self._body)
         _require_labels(config, self._scenes, self._body)
         # A resumed run no longer needs the weights that it started from, and remembers what they saw.
-        seen = [read_weights(path)[1].provenance.seen for path in map(Path, config.start_from) if path.exists()]
+        paths = [locate(name, "lmt") for name in config.start_from]
+        seen = [read_weights(path)[1].provenance.seen for path in paths if path.exists()]
+        if config.landmarks_from and (path := locate(config.landmarks_from, "bmp")).exists():
+            seen.append(load_weights(path, "bmp").provenance.seen)
         if self._single_view:
             require_same_mesh(self._body, self._single_view)
             seen.append(self._single_view.describe().get("trained_on", {}))
@@ -71,16 +77,19 @@ class LmtTask:
 
     def init(self, key: jax.Array) -> Variables:
         model = self.config.model
-        variables = self._network.init(key, jnp.zeros((1, 1, model.crop, model.crop, 3), jnp.uint8))
+        variables = dict(self._network.init(key, jnp.zeros((1, 1, model.crop, model.crop, 3), jnp.uint8)))
+        variables["constants"] = variables.get("constants", {}) | signature(self._pretrained)
         if model.network.volumetric and model.predicts == "vertices":
             variables["constants"][SUB_VERTICES] = {"indices": jnp.zeros(model.network.points, jnp.int32)}
-        return dict(variables)
+        return variables
 
     def warm_start(self, variables: Variables) -> Variables:
         config, network = self.config, self.config.model.network
         if SUB_VERTICES in variables["constants"]:
             variables["constants"][SUB_VERTICES]["indices"] = smpl_jax.subsample(self._body, network.points)
-        if config.imagenet:
+        if config.landmarks_from:
+            variables = with_landmarks(variables, config.landmarks_from)
+        if config.imagenet and not self._pretrained:
             from hmr_core.nn.imagenet import load_imagenet  # imports the hub's client, which is slow
 
             for collection, values in load_imagenet(config.imagenet, network.backbone.resnet).items():
@@ -94,6 +103,8 @@ class LmtTask:
 
         def group_of(path: tuple[Any, ...]) -> str:
             if path[0] == "pelvis" and not config.loss.trains_pelvis:
+                return "frozen"
+            if LANDMARKS in path and not config.backbone_rate:
                 return "frozen"
             if "resnet" in path and path[path.index("resnet") + 1] in frozen:
                 return "frozen"
@@ -115,10 +126,12 @@ class LmtTask:
         }
 
     def loss(
-        self, variables: Variables, constants: BodyModel, batch: Example, key: jax.Array
+        self, variables: Variables, constants: tuple[BodyModel, Variables], batch: Example, key: jax.Array
     ) -> tuple[dict[str, jax.Array], Variables]:
+        body, variables = constants[0], variables | constants[1]
+
         def terms(network: Network) -> dict[str, jax.Array]:
-            return _terms(self.config, network, variables, constants, batch)
+            return _terms(self.config, network, variables, body, batch)
 
         found, state = self._network.apply(variables, method=terms, mutable=["batch_stats"])
         return found, dict(state)
@@ -147,11 +160,12 @@ def training_body(config: LmtConfig) -> BodyModel:
         )
     source = config.single_view.source
     wanted = config.model.network.volumetric and config.model.network.visibility
-    if wanted and (source or config.single_view.required) and not (source and Path(source).exists()):
+    if wanted and (source or config.single_view.required) and not (source and locate(source, "bmp").exists()):
         missing.append(f"single_view.source={source!r}: a BMP run for this body, or the .npz that `hmr label` makes")
     missing += missing_data(config.data, open_body=config.body.model == OPEN, meshes=learns_meshes(config))
     if missing:  # alone they stop only a new run, since a resumed one no longer needs them
-        missing += [f"start_from: {run}, an earlier stage" for run in config.start_from if not Path(run).exists()]
+        earlier = [run for run in config.start_from if not locate(run, "lmt").exists()]
+        missing += [f"start_from: {run}, an earlier stage" for run in earlier]
     return body_for_training(config.body, ("model", "h36m_regressor"), missing)
 
 

@@ -4,7 +4,7 @@ import dataclasses
 
 import cv2
 import numpy as np
-from pydantic import PositiveFloat
+from pydantic import NonNegativeFloat, PositiveFloat
 
 from hmr_core.geometry.affine import Affine, Image, Size
 from hmr_core.settings import Share
@@ -19,20 +19,26 @@ class AugmentConfig:
         zoom: The range of the scale, about the canvas's centre.
         shift: The largest move, as a share of the canvas.
         colour: The largest change of brightness and contrast, as a share.
+        turn: The deviation of a turn about the canvas's centre, in degrees. Its tails are heavy.
     """
 
     flip: Share = 0.5
     zoom: tuple[PositiveFloat, PositiveFloat] = (1.0, 1.0)
     shift: Share = 0.0
     colour: Share = 0.0
+    turn: NonNegativeFloat = 0.0
 
 
 def jitter(rng: np.random.Generator, config: AugmentConfig, canvas: Size) -> Affine:
-    """Returns a random flip, zoom and shift of the canvas."""
+    """Returns a random flip, zoom, shift and turn of the canvas."""
     flip, zoom, x, y = rng.random(4).tolist()
     zoom = config.zoom[0] * (config.zoom[1] / config.zoom[0]) ** zoom
     x, y = (side * ((1 - zoom) / 2 + config.shift * (2 * draw - 1)) for side, draw in zip(canvas, (x, y), strict=True))
     affine = Affine.resize((1, 1), (zoom, zoom)).then(Affine.shift(x, y))
+    if config.turn:
+        centre = (canvas[0] - 1) / 2, (canvas[1] - 1) / 2
+        turn = cv2.getRotationMatrix2D(centre, config.turn * rng.standard_t(3), 1)
+        affine = affine.then(Affine(np.vstack([turn, (0, 0, 1)])))
     return affine.then(Affine.flip(canvas[0])) if flip < config.flip else affine
 
 

@@ -6,6 +6,7 @@ from typing import Any, Literal, TypeVar
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from hmr_core.data.datasets import NAMES, coco, reader_of
+from hmr_core.settings import Share
 
 Config = TypeVar("Config")
 
@@ -18,6 +19,7 @@ class SyntheticSource:
         backgrounds: A folder of photos, or for the lifelike level one of scenery: see docs/synthetic.md.
         views: The number of cameras around each scene.
         count: How many scenes there are. 0 means no end to them.
+        other_levels: These, each at its own size, evenly make up `other_share` of the scenes.
     """
 
     weight: NonNegativeFloat = 1.0
@@ -26,6 +28,8 @@ class SyntheticSource:
     backgrounds: str = ""
     views: PositiveInt = 1
     count: NonNegativeInt = 0
+    other_levels: tuple[str, ...] = ()
+    other_share: Share = 0.25
 
 
 @dataclasses.dataclass(frozen=True)

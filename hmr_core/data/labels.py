@@ -46,7 +46,10 @@ class ViewLabels:
 
 
 def warp_labels(scene: Scene, view_index: int, affine: Affine, canvas: Size, body: BodyModel) -> ViewLabels:
-    """Returns the labels that go with `affine.warp(image, canvas)`. A mirror image shows mirrored people."""
+    """Returns the labels that go with `affine.warp(image, canvas)`.
+
+    A mirror image shows mirrored people, and a turned one is that of a camera that has rolled.
+    """
     view = scene.views[view_index]
     seen = scene.sighted(view_index)
     whole = affine.apply_to_boxes(np.reshape([sighting.box for _, sighting in seen], (-1, 4)))
@@ -73,6 +76,9 @@ def warp_labels(scene: Scene, view_index: int, affine: Affine, canvas: Size, bod
         pixels, labelled2d = pixels[:, _SUPERSET_MIRROR], labelled2d[:, _SUPERSET_MIRROR]
         points, labelled3d = points[:, _SUPERSET_MIRROR] * _MIRROR, labelled3d[:, _SUPERSET_MIRROR]
         rotations = rotations[:, _SMPL_MIRROR] * np.outer(_MIRROR, _MIRROR)
+    if view.camera:
+        roll = _factored(view.camera, affine)[1]
+        points, rotations[:, 0] = points @ roll.T, roll @ rotations[:, 0]
 
     unlisted = [region.box for region in view.ignore] if view.all_people_listed else [frame_box(view.size)]
     return ViewLabels(
@@ -98,7 +104,15 @@ def has_true_depth(person: Person, view: View) -> bool:
 
 def warp_intrinsics(camera: Camera, affine: Affine) -> Float[np.ndarray, "3 3"]:
     """Returns the intrinsics that project `warp_labels`' 3D points onto its 2D ones."""
-    return affine.matrix @ camera.intrinsics * (_MIRROR if affine.determinant < 0 else 1.0)
+    return _factored(camera, affine)[0]
+
+
+def _factored(camera: Camera, affine: Affine) -> tuple[Float[np.ndarray, "3 3"], Float[np.ndarray, "3 3"]]:
+    """Splits the warped projection into triangular intrinsics, and the roll about the optical axis before them."""
+    warped = affine.matrix @ camera.intrinsics * (_MIRROR if affine.determinant < 0 else 1.0)
+    sin, cos = warped[1, :2] / np.hypot(*warped[1, :2])
+    roll = np.array([[cos, -sin, 0], [sin, cos, 0], [0, 0, 1]])
+    return warped @ roll.T, roll
 
 
 def _stack(sets: list[Keypoints | None], axes: int) -> tuple[np.ndarray, np.ndarray]:

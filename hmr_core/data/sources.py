@@ -56,16 +56,18 @@ class Mixture:
         ]
         self.seen: Seen = merge_seen(*(dataset.subjects for dataset in self.datasets.values()))
         if (source := config.synthetic).weight:
-            scenes = SyntheticScenes(
-                body,
-                source.level,
-                count=source.count or sys.maxsize,
-                size=source.size,
-                views=source.views,
-                backgrounds=_folder(source.backgrounds),
-            )
-            self._sources.append((scenes, source.weight))
-            self.seen[scenes.name] = list(scenes.prior.subjects)
+            others = {level: source.other_share / len(source.other_levels) for level in source.other_levels}
+            for level, share in ({source.level: 1 - sum(others.values())} | others).items():
+                scenes = SyntheticScenes(
+                    body,
+                    level,
+                    count=source.count or sys.maxsize,
+                    size=None if level in others else source.size,
+                    views=source.views,
+                    backgrounds=_folder(source.backgrounds),
+                )
+                self._sources.append((scenes, share * source.weight))
+                self.seen[scenes.name] = list(scenes.prior.subjects)
         if not self._sources:
             raise InputError(
                 "There is nothing to train on. Set data.coco.annotations or data.synthetic.weight, "

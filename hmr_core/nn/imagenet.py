@@ -5,12 +5,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import huggingface_hub
 import jax
 import numpy as np
-import safetensors
-import safetensors.numpy
 
+from hmr_core.nn.hub import download, read_safetensors
 from hmr_core.nn.resnet import ResNet, ResNetConfig
 from hmr_core.nn.torch_layout import Keys, fill_variables, read_state_dict, torchvision_name, transformers_name
 from smpl_jax.errors import InputError, MissingFileError
@@ -30,7 +28,7 @@ def load_imagenet(name_or_path: str | os.PathLike[str], config: ResNetConfig) ->
         InputError: The weights cannot be had, or belong to another network.
     """
     source = os.fspath(name_or_path)
-    path = Path(source) if source.endswith(_SUFFIXES) else _download(source)
+    path = Path(source) if source.endswith(_SUFFIXES) else download(source, "or give a .safetensors or .pth file")
     tensors = {str(name).removeprefix("resnet."): tensor for name, tensor in _read(path).items()}
     name_of = transformers_name if transformers_name(("stem", "kernel")) in tensors else torchvision_name
 
@@ -44,22 +42,7 @@ def load_imagenet(name_or_path: str | os.PathLike[str], config: ResNetConfig) ->
     return fill_variables(template, tensors, name_of, source)
 
 
-def _download(name: str) -> Path:
-    try:
-        return Path(huggingface_hub.hf_hub_download(name, "model.safetensors"))
-    except (OSError, ValueError, huggingface_hub.errors.EntryNotFoundError) as error:
-        raise InputError(
-            f"Cannot get model.safetensors of {name!r} from Hugging Face ({type(error).__name__}). Check the name "
-            "(such as timm/resnet50.a1_in1k) and the network connection, or give a .safetensors or .pth file."
-        ) from error
-
-
 def _read(path: Path) -> Mapping[str, Any]:
     if not path.is_file():
         raise MissingFileError(f"There is no file {path}. Give a file of ImageNet weights or a Hugging Face name.")
-    if path.suffix == ".safetensors":
-        try:
-            return safetensors.numpy.load_file(path)
-        except safetensors.SafetensorError as error:
-            raise InputError(f"{path} is not a whole safetensors file ({error}). Download it again.") from error
-    return read_state_dict(path)
+    return read_safetensors(path) if path.suffix == ".safetensors" else read_state_dict(path)

@@ -51,7 +51,7 @@ class FrameProblem:
         points, jacobian = points_and_jacobian(self.unknowns, self.estimate(vector))
         squares = self.observations.squares(self.observations.errors(points))
         variance = self.observations.likeliest_variance(squares, self.freedom, variance)
-        gradient, curvature = _normal_equations(self.observations, points, jacobian, variance)
+        gradient, curvature = normal_equations(self.observations, points, jacobian, variance)
         prior_energy, prior_gradient, precision = self.prior.expand(self.unknowns, vector)
         energy = self.observations.energy(squares, variance, self.freedom) + prior_energy
         return Linearisation(energy, variance, gradient + prior_gradient, curvature + precision)
@@ -90,7 +90,7 @@ class SequenceProblem(FrameProblem):
         variance = observations.likeliest_variance(squares, self.freedom, variance)
 
         def of_frame(frame: tuple[Estimate, tuple[Array, Array]]) -> tuple[Array, Array]:
-            return _normal_equations(
+            return normal_equations(
                 observations.rows(frame[1]), *points_and_jacobian(self.unknowns, frame[0]), variance
             )
 
@@ -138,7 +138,7 @@ class SequenceProblem(FrameProblem):
         return self._frame_priors(estimate)[0].sum() - repeated_shape + in_time
 
 
-def _normal_equations(
+def normal_equations(
     observations: Observations, points: Array, jacobian: Array, variance: Array
 ) -> tuple[Array, Array]:
     """Returns the gradient and Gauss-Newton curvature of one frame's data term."""

@@ -55,12 +55,12 @@ def procedural(rng: np.random.Generator, camera: Camera) -> Image:
 
 
 class PhotoBackgrounds:
-    """Random crops of the photos in a folder, which should show no people."""
+    """Random crops of some photos, or of those in a folder. They should show no people."""
 
-    def __init__(self, folder: Path) -> None:
-        self._paths = find_images(folder)
+    def __init__(self, photos: Path | list[Path]) -> None:
+        self._paths = photos if isinstance(photos, list) else find_images(photos)
         if not self._paths:
-            raise InputError(f"{folder} holds no background photos. Name a folder of JPEG or PNG files, or none.")
+            raise InputError(f"{photos} holds no background photos. Name a folder of JPEG or PNG files, or none.")
 
     def __call__(self, rng: np.random.Generator, camera: Camera) -> Image:
         return random_crop(rng, read_shrunk(self._paths[rng.integers(len(self._paths))], camera.size), camera.size)

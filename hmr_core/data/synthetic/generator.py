@@ -19,6 +19,7 @@ from hmr_core.data.synthetic.layout import arrange, surround
 from hmr_core.data.synthetic.levels import LEVELS, VERSION
 from hmr_core.data.synthetic.lifelike import staging
 from hmr_core.data.synthetic.lifelike.postures import Postures
+from hmr_core.data.synthetic.lifelike.scenery import background_photos, has_kinds
 from hmr_core.data.synthetic.lifelike.studio import Studio
 from hmr_core.data.synthetic.obstacles import paint_obstacles, place_obstacles
 from hmr_core.data.synthetic.outfits import Wardrobe
@@ -68,8 +69,9 @@ class SyntheticScenes:
         poses: Whose motion the poses follow. "held_out" is for benchmarks only.
         size: Of the images; the level's own by default.
         views: The number of cameras.
-        backgrounds: A folder of photos to use instead of drawn rooms. For "lifelike" it may hold the folders
-            `backgrounds`, `panoramas`, `textures` and `occluders`, and every fifth photo is kept for "held_out".
+        backgrounds: A folder of photos to use instead of drawn rooms. It may instead hold the folders
+            `backgrounds`, `panoramas`, `textures` and `occluders`. Then, and for any lifelike level, every fifth photo
+            is kept for "held_out".
     """
 
     def __init__(
@@ -95,7 +97,8 @@ class SyntheticScenes:
         if self._level.lifelike:
             self._postures, self._studio = Postures(poses), Studio(body, backgrounds, poses)
         else:
-            self._background = scenery.PhotoBackgrounds(backgrounds) if backgrounds else scenery.procedural
+            photos = background_photos(backgrounds, poses) if backgrounds and has_kinds(backgrounds) else backgrounds
+            self._background = scenery.PhotoBackgrounds(photos) if photos else scenery.procedural
             self._wardrobe = Wardrobe(body)
         self.fingerprint, self._faces = body.fingerprint, body.faces
         # Posing stays on the host, so that loader threads never wait for an accelerator.
@@ -110,7 +113,7 @@ class SyntheticScenes:
             raise IndexError(index)
         key = SceneKey(self.name, self._poses, str(self._seed), int(index))
         rng, level = self._stream("scene", index), self._level
-        camera, cast = self._stage_lifelike(rng) if level.lifelike else self._stage(rng, index)
+        camera, cast = self._stage_candidly(rng) if level.candid else self._stage(rng, index)
         cameras = surround(rng, level, camera, cast.bounds, self._views)
         if level.lifelike:
             shots = self._studio.shoot(rng, cameras, cast.vertices, cast.keypoints, cast.betas)
@@ -142,7 +145,7 @@ class SyntheticScenes:
         camera, placed = arrange(rng, self._level, self._size, bounds)
         return camera, _place(placed, *posed, bounds)
 
-    def _stage_lifelike(self, rng: np.random.Generator) -> tuple[Camera, _Cast]:
+    def _stage_candidly(self, rng: np.random.Generator) -> tuple[Camera, _Cast]:
         count = staging.head_count(rng, rig=self._views > 1)
         shape = (max(math.ceil(count / _POSED_TOGETHER), 1), _POSED_TOGETHER)
         poses = np.resize([self._postures.sample(rng) for _ in range(max(count, 1))], (*shape, len(SMPL), 3))

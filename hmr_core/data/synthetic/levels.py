@@ -20,7 +20,8 @@ class Level:
         max_overlap: The share of the narrower person's width that two people may have in common in the first view.
         huddle: The chance that a person is put in front of or behind another.
         obstacles: The chance that an object stands in front of a person.
-        lifelike: Whether `lifelike.staging` places people and the first camera, and `lifelike.studio` draws them.
+        lifelike: Whether `lifelike.studio` draws the scene.
+        candid: Whether `lifelike.staging` chooses the people, their everyday poses, their places and the first camera.
     """
 
     description: str
@@ -35,6 +36,7 @@ class Level:
     fixed_outfit: bool
     obstacles: float = 0.0
     lifelike: bool = False
+    candid: bool = False
 
 
 LEVELS = {
@@ -98,8 +100,16 @@ LEVELS = {
         huddle=0.5,
         fixed_outfit=False,
         lifelike=True,
+        candid=True,
     ),
 }
 LEVELS["obstructed"] = dataclasses.replace(
     LEVELS["crowd"], description="the crowd level, with a post, crate or board in front of most people", obstacles=0.7
+)
+LEVELS["gathering"] = dataclasses.replace(
+    LEVELS["crowd"],
+    description="the crowd level, clothed and lit as in photos, among things that hide feet",
+    size=(576, 384),
+    fixed_outfit=False,
+    lifelike=True,
 )

@@ -22,11 +22,14 @@ _STAND_INS = 64
 _GROUNDS = np.array([(105, 128, 70), (90, 90, 92), (200, 180, 145), (120, 120, 122), (232, 235, 242), (150, 105, 70)])
 
 
+def has_kinds(folder: Path) -> bool:
+    return any((folder / kind).is_dir() for kind in KINDS)
+
+
 def background_photos(folder: Path, split: str) -> list[Path]:
     """Returns the photos of a split: "held_out" has every fifth, in the order of their paths, and "train" the rest."""
-    has_kinds = any((folder / kind).is_dir() for kind in KINDS)
-    paths = find_images(folder / "backgrounds" if has_kinds else folder)
-    if not paths and not has_kinds:
+    paths = find_images(folder / "backgrounds" if has_kinds(folder) else folder)
+    if not paths and not has_kinds(folder):
         raise InputError(f"{folder} holds no background photos. Name a folder of JPEG or PNG files, or none.")
     return [path for number, path in enumerate(paths, 1) if (number % _HELD_OUT_EVERY == 0) == (split == "held_out")]
 
