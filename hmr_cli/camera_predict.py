@@ -5,6 +5,7 @@ import collections
 import contextlib
 import dataclasses
 import itertools
+import threading
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -34,6 +35,7 @@ from hmr_core.io.results import describe_view
 from hmr_core.io.video import Video
 from hmr_core.pipeline import Prediction, run_predictor
 from hmr_core.prefetch import prefetch
+from hmr_core.render.overlay import load_kernels
 from hmr_core.scene import Predictor, Scene, SceneKey, View
 from hmr_core.tiling import Tiled
 from hmr_core.weights import STARTER
@@ -51,6 +53,8 @@ def run(args: argparse.Namespace) -> int:
         if args.focal is not None:
             check_focal(args.focal, photos.values())
             _check_focal(args.focal, sizes, photos)
+        if not args.no_overlays:  # while the weights are read, which leaves the interpreter free
+            threading.Thread(target=load_kernels).start()
         predictor, residuals = _load(args)
         identity = {
             "the photos": digest(f"{source} {footage_digest(path)}" for source, path in photos.items()),
@@ -217,7 +221,8 @@ def _photo_sizes(photos: dict[str, Path]) -> Iterator[tuple[str, Size]]:
 def _load(args: argparse.Namespace) -> tuple[Predictor, Residuals | None]:
     weights = STARTER if args.weights is None else args.weights
     target = body_to_refit_to(weights, args.body)
-    predictor: Predictor = bmp_jax.load(weights, None if target else args.body, threshold=args.threshold)
+    body, precision = None if target else args.body, args.precision or "float32"
+    predictor: Predictor = bmp_jax.load(weights, body, threshold=args.threshold, precision=precision)
     predictor = Tiled(predictor, args.tiles) if args.tiles else predictor
     return (Refitted(predictor, target), Residuals(predictor.body)) if target else (predictor, None)
 

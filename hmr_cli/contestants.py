@@ -106,7 +106,8 @@ def _load(name: str, args: argparse.Namespace, rig: bool) -> Any:
         return load_lmt(argparse.Namespace(**vars(args), weights=name), args.threshold)
     import bmp_jax
 
-    return bmp_jax.load(name, args.body, threshold=args.threshold, flip=args.flip)
+    precision = args.precision or "float32"
+    return bmp_jax.load(name, args.body, threshold=args.threshold, flip=args.flip, precision=precision)
 
 
 def _with_h36m_regressor(body: BodyModel, args: argparse.Namespace) -> BodyModel:
@@ -137,7 +138,8 @@ def _smpl_with(path: Path, regressors: Collection[str]) -> BodyModel:
 
 
 def _stored(path: Path, args: argparse.Namespace) -> Contestant:
-    _refuse(args, ("threshold", "flip", "boxes", *LMT_OPTIONS), f"is for weights, and {path} holds predictions")
+    for_weights = ("threshold", "flip", "precision", "boxes", *LMT_OPTIONS)
+    _refuse(args, for_weights, f"is for weights, and {path} holds predictions")
     stored = ResultsFile(path)
     own = stored.meta.get("benchmark", {})
     defaults = {"boxes": ""} | (own if own.get("benchmark") == args.benchmark else {})

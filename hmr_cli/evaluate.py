@@ -8,7 +8,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
 from hmr_cli.cluster import add_device_options, cluster_settings, set_up_devices
-from hmr_cli.options import LEVELS, add_lmt_options, add_output_options, add_predictor_options, at_least, first_given
+from hmr_cli.options import (
+    LEVELS,
+    add_lmt_options,
+    add_output_options,
+    add_precision_option,
+    add_predictor_options,
+    at_least,
+    first_given,
+)
 from hmr_cli.status import DONE, FAILED, complain
 
 if TYPE_CHECKING:
@@ -33,6 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--benchmark", required=True, choices=["synthetic", "coco", *_DATASETS])
     add_output_options(parser)
     add_predictor_options(parser)
+    add_precision_option(parser)
     parser.add_argument(
         "--flip", action=argparse.BooleanOptionalAction, help="BMP: average with the mirror image (the config's choice)"
     )

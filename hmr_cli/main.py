@@ -1,17 +1,41 @@
 """The `hmr` command. Subcommands import JAX only once they run, so that `--help` is instant."""
 
 import argparse
+import gc
 import logging
 import os
 import sys
+import threading
 import warnings
 from collections.abc import Sequence
+from typing import NoReturn
 
 from hmr_cli import check, evaluate, export, extract, fit, label, predict, synth, train, view
 from hmr_cli.status import INTERRUPTED, MISTAKE, complain
 
 _COMMANDS = {"train": train, "evaluate": evaluate, "predict": predict, "synth": synth, "check": check, "label": label}
 _COMMANDS |= {"extract": extract, "fit": fit, "export": export, "view": view}
+_STARTING = 3.0  # seconds
+
+
+def run_and_exit(argv: Sequence[str] | None = None) -> NoReturn:
+    """`main`, for a process of its own.
+
+    Imports make half a million objects and no garbage. Searching them for cycles, while starting and again at the exit,
+    would take half a second.
+    """
+
+    def collect_from_now_on() -> None:
+        gc.freeze()
+        gc.enable()
+
+    gc.disable()
+    started = threading.Timer(_STARTING, collect_from_now_on)
+    started.daemon = True
+    started.start()
+    status = main(argv)
+    gc.freeze()
+    sys.exit(status)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -57,4 +81,4 @@ def _prepare_process() -> None:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    run_and_exit()

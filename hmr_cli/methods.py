@@ -5,6 +5,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
+from hmr_core.nn.compute import Precision
 from hmr_core.scene import Predictor
 from hmr_core.settings import from_dict
 from hmr_core.training.task import Task
@@ -50,16 +51,21 @@ def load_lmt(args: argparse.Namespace, threshold: float | None) -> Any:
     """Loads LMT as `add_lmt_options` describe it."""
     import lmt_jax
 
-    single_view = load_single_view(args.single_view, args.body, threshold) if args.single_view else None
+    precision: Precision = args.precision or "float32"
+    single_view = load_single_view(args.single_view, args.body, threshold, precision) if args.single_view else None
     fit: dict[str, Any] = {"solver": "adam"} if args.no_regularisers or args.vposer else {}
     fit |= {name: value for name in ("solver", "vposer") if (value := getattr(args, name)) is not None}
     if args.no_regularisers or args.solver == "lm":
         fit["regularised"] = not args.no_regularisers
     weights = args.weights or STARTER
-    return lmt_jax.load(weights, args.body, single_view, threshold=threshold, pelvis=args.pelvis, fit=fit)
+    return lmt_jax.load(
+        weights, args.body, single_view, threshold=threshold, pelvis=args.pelvis, fit=fit, precision=precision
+    )
 
 
-def load_single_view(source: str, body: BodyModel | str | None = None, threshold: float | None = None) -> Predictor:
+def load_single_view(
+    source: str, body: BodyModel | str | None = None, threshold: float | None = None, precision: Precision = "float32"
+) -> Predictor:
     """Loads BMP's weights, or a results file of meshes that were made earlier."""
     if Path(source).suffix.lower() == ".npz":
         from hmr_core.stored import StoredPredictor
@@ -67,4 +73,4 @@ def load_single_view(source: str, body: BodyModel | str | None = None, threshold
         return StoredPredictor(source, body)
     import bmp_jax
 
-    return bmp_jax.load(source, body, threshold=threshold)
+    return bmp_jax.load(source, body, threshold=threshold, precision=precision)

@@ -31,6 +31,10 @@ def add_predictor_options(
     parser.add_argument("--threshold", type=float, metavar="SCORE", help="the lowest score to keep, from 0 to 1")
 
 
+def add_precision_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--precision", choices=["float32", "bfloat16"], help="of the networks' activations (float32)")
+
+
 def add_lmt_options(group: argparse._ArgumentGroup) -> list[argparse.Action]:
     """Adds the options that `methods.load_lmt` reads, and returns them."""
     add = group.add_argument

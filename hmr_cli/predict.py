@@ -8,6 +8,7 @@ from hmr_cli.options import (
     above_zero,
     add_lmt_options,
     add_output_options,
+    add_precision_option,
     add_predictor_options,
     at_least,
     first_given,
@@ -22,6 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_predictor_options(
         parser, "the weights' SMPL file, or for weights on the open body, one to refit the results to"
     )
+    add_precision_option(parser)
     parser.add_argument("--focal", type=float, metavar="PX", help="the focal length in pixels; assumed otherwise")
     parser.add_argument("--no-overlays", action="store_true", help="write only the results")
     parser.add_argument("--tiles", type=at_least(2), metavar="N", help="find small people in parts enlarged N times")

@@ -142,7 +142,7 @@ def _as_option(up: np.ndarray) -> str:
 def _check_arguments(args: argparse.Namespace) -> None:
     if len(args.inputs) != 1:
         raise InputError("--calibration takes one input: the folder that holds a video or a folder for each camera.")
-    if args.keypoints and not args.weights and (option := first_given(args, LMT_OPTIONS)):
+    if args.keypoints and not args.weights and (option := first_given(args, (*LMT_OPTIONS, "precision"))):
         raise InputError(f"{option} serves LMT, which --keypoints alone does not run. Add --weights, or omit it.")
     if args.threshold is not None and not 0 <= args.threshold <= 1:
         raise InputError(f"--threshold is a score from 0 to 1; got {args.threshold}.")

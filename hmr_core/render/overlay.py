@@ -92,14 +92,23 @@ def resized(image: Image, size: tuple[int, int]) -> Image:
     return cv2.resize(image, size)
 
 
+def load_kernels() -> None:
+    """Does the first drawing's work on Numba ahead of it: a third of a second, or seconds if nothing is cached."""
+    _paint(np.zeros((2, 2, 3), np.uint8), np.ones((1, 3, 3)), np.arange(3)[None], Camera(np.eye(3), (2, 2)), [0])
+
+
 def paint_people(picture: Image, people: People, faces: Int[np.ndarray, "faces 3"], camera: Camera) -> None:
     """Draws the meshes as a camera sees them, in place, coloured by track."""
-    from hmr_core.render.rasteriser import rasterise  # Numba is slow to import
-
     if people.vertices is None:
         raise ValueError("These people have no vertices: pose the body with their parameters first.")
+    _paint(picture, people.vertices, faces, camera, people.track.tolist())
+
+
+def _paint(picture: Image, vertices: np.ndarray, faces: np.ndarray, camera: Camera, tracks: Sequence[int]) -> None:
+    from hmr_core.render.rasteriser import rasterise  # Numba is slow to import
+
     # Moved in float64, since the rasteriser's float32 cannot hold a world whose origin is far away.
-    vertices = camera.from_world(np.asarray(people.vertices, np.float64))
+    vertices = camera.from_world(np.asarray(vertices, np.float64))
     at_origin = dataclasses.replace(camera, rotation=np.eye(3), translation=np.zeros(3))
-    colours = np.array([track_colour(track) for track in people.track.tolist()])[:, None]
+    colours = np.array([track_colour(track) for track in tracks])[:, None]
     rasterise(vertices, faces, at_origin).paint(picture, colours, _TOWARDS_LIGHT, ambient=0.3, opacity=0.9)
