@@ -58,7 +58,7 @@ class MeshBenchmark(Benchmark):
             return "the file has no score to rank its rows by"
         if name in _OF_MESHES and not contents.body:
             return "the file has no body parameters"
-        if name in ("depth_order", "mpjpe_absolute") and not contents.placed:
+        if name in ("depth_order", "lower_feet_order", "mpjpe_absolute") and not contents.placed:
             return "the file does not give people's distances: it needs transl"
         return None
 

@@ -2,13 +2,15 @@
 
 from typing import Any
 
+import numpy as np
+
 from hmr_core.data.synthetic import LEVELS, VERSION, SyntheticScenes
 from hmr_core.data.synthetic.generator import MIN_VISIBLE_SHARE
 from hmr_core.evaluation.average_precision import average_precision, detections_column
 from hmr_core.evaluation.batch import Batch
 from hmr_core.evaluation.benchmark import Items
 from hmr_core.evaluation.bodies import BodyMaker, Contents
-from hmr_core.evaluation.depth_order import SAME_DEPTH, depth_pairs
+from hmr_core.evaluation.depth_order import SAME_DEPTH, depth_by_feet, depth_pairs, has_hidden_feet
 from hmr_core.evaluation.ledger import Errors, Rows, Score, measured_mean
 from hmr_core.evaluation.matching import MIN_SIMILARITY
 from hmr_core.evaluation.meshes import Columns, MeshBenchmark
@@ -58,7 +60,11 @@ class SyntheticBenchmark(MeshBenchmark):
     def _measure(self, batch: Batch) -> tuple[Columns, Columns]:
         match, scenes = self._match_in_image(batch)
         scenes |= self._named(depth_pairs(batch, match[None], (SAME_DEPTH,)))
-        return self._from_one_view(batch, match[None]) | {"pve": batch.vertex_errors(match, relative=True)}, scenes
+        seen = [sighting for person in batch.persons if (sighting := person.sightings[0])]
+        by_feet = depth_pairs(batch, match[None], (SAME_DEPTH,), np.array([depth_by_feet(own) for own in seen]))
+        people = self._from_one_view(batch, match[None]) | {"pve": batch.vertex_errors(match, relative=True)}
+        people["hidden_feet"] = np.array([has_hidden_feet(own) for own in seen])
+        return people, scenes | {"ordered_by_feet": by_feet["ordered"][0]}
 
     def _scores(self, errors: Errors) -> dict[str, Score]:
         people, precision = errors.people, average_precision(errors)
@@ -72,6 +78,8 @@ class SyntheticBenchmark(MeshBenchmark):
             "pck_matched": self._pck(errors),
             "pck_all": self._pck(errors, with_misses=True),
             "depth_order": errors.ratio(errors.scenes["ordered"], errors.scenes["pairs"]),
+            "lower_feet_order": errors.ratio(errors.scenes["ordered_by_feet"], errors.scenes["pairs"]),
+            "hidden_feet": errors.mean(people["hidden_feet"]),
             "ap": precision["ap"],
             "ap50": precision["ap50"],
         }

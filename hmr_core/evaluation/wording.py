@@ -58,6 +58,8 @@ _METRICS = {
     "pck_matched": Metric("PCK, matched people", "%", "Joints within 150 mm"),
     "pck_all": Metric("PCK, all people", "%", "The same, with every joint of a missed person wrong"),
     "depth_order": Metric("Depth order", "%", "Pairs of matched people whose pelvises are in the right order"),
+    "lower_feet_order": Metric("Lower feet are nearer", "%", "Baseline: those pairs, by the lowest visible keypoint"),
+    "hidden_feet": Metric("Hidden feet", "%", "People of whom neither ankle shows"),
     "ap": Metric("AP", "share", "Keypoint average precision over OKS 0.50 to 0.95"),
     "ap50": Metric("AP50", "share", "At OKS 0.50"),
     "ap75": Metric("AP75", "share", "At OKS 0.75"),
