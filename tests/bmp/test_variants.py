@@ -43,7 +43,7 @@ def test_the_paper_variant_has_the_papers_size_and_recipe(stand_in_file):
     assert (sizes[discriminator].sum(), sizes[~np.logical_xor(network, discriminator)].sum()) == (1_807_509, 225_344)
     batch = jax.tree.map(lambda field: field[None], task.example(0, 1, 0))
     terms, _ = jax.eval_shape(task.loss, variables, task.constants, batch, key)
-    assert set(terms) == {*dataclasses.asdict(config.loss.weights), "discriminator"}
+    assert set(terms) == {*dataclasses.asdict(config.loss.weights), "discriminator"} - {"heatmaps"}
 
 
 def test_the_papers_and_the_released_loss_weights():

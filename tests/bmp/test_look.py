@@ -1,0 +1,87 @@
+import dataclasses
+
+import jax
+import numpy as np
+import pytest
+from jax.tree_util import Partial
+
+from bmp_jax.config import BmpConfig
+from bmp_jax.look import hints_of
+from bmp_jax.task import BmpTask
+from hmr_cli.config_files import read_config
+from hmr_core.geometry.camera import project
+from hmr_core.nn.landmarks import NO_HINT
+from hmr_core.settings import from_dict
+from smpl_jax.fitting.aligning import align
+from smpl_jax.rotations import matrix_from_rotvec
+from smpl_jax.skeletons import SUPERSET
+from tests.dinov2 import CHANNELS, LAYERS, write_dinov2
+
+
+@pytest.fixture(scope="module")
+def task(tmp_path_factory):
+    """The starter's recipe, on a tiny backbone and plain scenes."""
+    write_dinov2(folder := tmp_path_factory.mktemp("dinov2"))
+    vit = {"pretrained": folder, "layers": LAYERS, "channels": CHANNELS}
+    settings = {f"model.network.vit.{name}": value for name, value in vit.items()}
+    settings |= {"data.synthetic.level": "full", "data.synthetic.other_levels": "('easy',)", "look_augment.turn": 40}
+    settings |= dict.fromkeys(("data.synthetic.backgrounds", "data.coco.annotations", "occlusion.objects"), "")
+    settings |= {"data.coco.weight": 0}
+    return BmpTask(from_dict(BmpConfig, read_config("bmp:starter", [f"--config.{k}={v}" for k, v in settings.items()])))
+
+
+@pytest.fixture(scope="module")
+def crops(task):
+    return jax.tree.map(lambda *fields: np.concatenate(fields), *(task.example(0, 0, n).looks for n in range(8)))
+
+
+def test_a_turned_and_mirrored_crops_body_projects_onto_its_keypoints(task, crops):
+    own = jax.tree.map(lambda field: field[crops.positive[:, 0]], crops)
+    points = task.constants[1].pose(own.rotations[:, 0], own.betas[:, 0]).vertices
+    points += (own.keypoints3d[:, 0] - points).mean(1, keepdims=True)
+    np.testing.assert_allclose(project(points, own.intrinsics), own.keypoints2d[:, 0], atol=1.0)
+    np.testing.assert_allclose(own.intrinsics[:, [0, 1], [1, 0]], 0, atol=1e-3)
+    spine = np.diff(own.keypoints2d[:, 0, [SUPERSET.index("neck"), SUPERSET.index("pelvis")]], axis=1)[:, 0]
+    assert np.degrees(np.arctan2(*spine.T)).std() > 25
+
+
+def test_hints_lie_near_their_person_and_some_crops_show_nobody(crops):
+    positive = crops.positive[:, 0]
+    assert (crops.counted[:, 0] & ~positive).any() and not crops.labelled2d[~positive].any()
+    offsets = (crops.hints - hints_of(crops.keypoints2d[:, 0], crops.labelled2d[:, 0]))[positive]
+    given = crops.hints[positive, :, 0] > NO_HINT / 2
+    assert 0.4 < given.mean() < 0.95 and 2 < np.median(np.abs(offsets[given])) < 10
+
+
+def test_the_backbone_is_in_no_variable_and_its_adapters_have_their_own_rate(task):
+    variables = jax.eval_shape(task.init, jax.random.key(0))
+    assert set(variables) == {"params", "constants"}
+    members = jax.tree.leaves_with_path(task.groups(variables["params"])["backbone"].members)
+    assert {path[-2].key for path, member in members if member} == {"adapters"}
+    batch = jax.tree.map(lambda field: field[None], task.example(0, 1, 0))
+    terms, _ = jax.eval_shape(task.loss, variables, task.constants, batch, jax.random.key(0))
+    weights = task.groups(variables["params"])["network"].weights
+    assert {"look_heatmaps", "look_pose", "pose"} < set(terms) and all(weights[name] for name in terms)
+
+
+def test_a_second_look_needs_a_vit(task):
+    with pytest.raises(ValueError, match="a second look needs"):
+        dataclasses.replace(BmpConfig().model, look=task.config.model.look)
+
+
+def test_alignment_meets_sure_keypoints_and_discounts_the_others(task):
+    skeleton, rng = task.constants[1], np.random.default_rng(0)
+    camera = Partial(lambda points: project(points, np.diag([500, 500, 1]).astype(np.float32))[None])
+    pose, betas, transl = rng.normal(0, 0.2, (24, 3)), np.zeros(10, np.float32), np.float32([0.3, 0.1, 4])
+    start = matrix_from_rotvec(pose + rng.normal(0, 0.08, pose.shape)), betas, transl + 0.05
+
+    def pixels(body):
+        return np.asarray(camera(skeleton.pose(*body).vertices)[0])
+
+    true = pixels((matrix_from_rotvec(pose), betas, transl))
+    aligned = jax.jit(lambda targets, deviations: align(skeleton, start, targets, deviations, camera))
+    before, after = (np.linalg.norm(pixels(body) - true, axis=1) for body in (start, aligned(true, np.ones(24))))
+    assert before.mean() > 5 and after.mean() < 0.5
+    np.testing.assert_allclose(pixels(aligned(true, np.full(24, np.inf))), pixels(start), atol=1e-2)
+    wrong = true + 80 * (np.arange(24) == SUPERSET.index("thorax"))[:, None]
+    assert np.linalg.norm(pixels(aligned(wrong, np.ones(24))) - true, axis=1).mean() < 1
