@@ -78,7 +78,8 @@ class Contestant:
 def prepare(name: str, args: argparse.Namespace) -> Contestant:
     if Path(name).suffix.lower() == ".npz":
         return _stored(Path(name), args)
-    rig = method_of(name) == "lmt"
+    only_for_rigs = set(catalogue.names(rig=True)) - set(catalogue.names(rig=False))
+    rig = method_of(name, several_views=args.benchmark in only_for_rigs or bool(args.views)) == "lmt"
     if args.benchmark not in (suitable := ["synthetic", *["coco"] * (not rig), *catalogue.names(rig=rig)]):
         needs = "LMT's weights, which need several views" if rig else "BMP's weights, which see one view"
         raise InputError(f"{name} holds {needs}. Use --benchmark {', '.join(suitable[:-1])} or {suitable[-1]}.")
@@ -96,7 +97,8 @@ def prepare(name: str, args: argparse.Namespace) -> Contestant:
     defaults = {"level": predictor.config.benchmark_level}
     defaults |= {"boxes": predictor.config.find.boxes} if rig and args.benchmark == "synthetic" else {}
     others = ("single_view", "pelvis", "vposer") if rig else ()
-    paths = {"weights": name} | {f"file of --{key.replace('_', '-')}": getattr(args, key) for key in others}
+    paths = {"weights": weights.locate(name, "lmt" if rig else "bmp")}
+    paths |= {f"file of --{key.replace('_', '-')}": getattr(args, key) for key in others}
     files = {key: _digest(Path(path)) for key, path in paths.items() if path and Path(path).exists()}
     return Contestant(predictor, _benchmark(args, contents, defaults, body, images=True), files, args)
 

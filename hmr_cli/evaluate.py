@@ -36,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "runs",
         nargs="+",
         metavar="RUN",
-        help="a run folder, a weights file, the authors' .pth, any system's results.npz, or a report folder",
+        help="starter, a run folder, a weights file, the authors' .pth, any system's results.npz, or a report folder",
     )
     parser.add_argument("--benchmark", required=True, choices=["synthetic", "coco", *_DATASETS])
     add_output_options(parser)

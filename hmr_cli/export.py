@@ -142,13 +142,13 @@ def _networks(args: argparse.Namespace) -> tuple[list["Output"], dict[str, Any]]
     from hmr_cli.methods import method_of
     from hmr_core.export.destination import Output
     from hmr_core.export.networks import PLATFORMS, portable
-    from hmr_core.weights import load_weights
+    from hmr_core.weights import load_weights, locate
     from lmt_jax import exporting as lmt
     from smpl_jax.errors import InputError
 
-    method = method_of(args.input)
+    method = method_of(args.input, several_views=bool(args.views))
     if args.format == "weights":
-        weights = portable(load_weights(Path(args.input), method))
+        weights = portable(load_weights(locate(args.input, method), method))
         if method == "bmp" and weights.provenance.config["body"]["mean_params"]:
             weights = bmp.without_mean(weights)
         return [Output("weights", weights.save)], {"format": "weights", "method": method}

@@ -36,10 +36,10 @@ def build_task(config: Any) -> Task:
     return task_type(config)
 
 
-def method_of(weights: str) -> str:
-    """Tells whose weights these are."""
+def method_of(weights: str, *, several_views: bool = False) -> str:
+    """Tells whose weights these are. Each method has a starter, so there the job decides."""
     if weights == STARTER:
-        return "bmp"
+        return "lmt" if several_views else "bmp"
     if not is_torch_file(Path(weights)):
         return stored_method(Path(weights))
     from hmr_core.nn.torch_layout import read_state_dict
@@ -52,12 +52,13 @@ def load_lmt(args: argparse.Namespace, threshold: float | None) -> Any:
     import lmt_jax
 
     precision: Precision = args.precision or "float32"
-    single_view = load_single_view(args.single_view, args.body, threshold, precision) if args.single_view else None
+    weights = args.weights or STARTER
+    source = args.single_view or (STARTER if weights == STARTER else None)
+    single_view = load_single_view(source, args.body, threshold, precision) if source else None
     fit: dict[str, Any] = {"solver": "adam"} if args.no_regularisers or args.vposer else {}
     fit |= {name: value for name in ("solver", "vposer") if (value := getattr(args, name)) is not None}
     if args.no_regularisers or args.solver == "lm":
         fit["regularised"] = not args.no_regularisers
-    weights = args.weights or STARTER
     return lmt_jax.load(
         weights, args.body, single_view, threshold=threshold, pelvis=args.pelvis, fit=fit, precision=precision
     )
