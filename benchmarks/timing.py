@@ -1,8 +1,13 @@
 """Timing rivals side by side."""
 
 import time
-from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Hashable, Mapping
+from typing import NamedTuple, TypeVar
+
+Name = TypeVar("Name", bound=Hashable)
+
+PAUSE = 0.05
+"""Seconds in which the previous contender's threads stop spinning."""
 
 
 class Timing(NamedTuple):
@@ -14,17 +19,20 @@ class Timing(NamedTuple):
 
 
 def race(contenders: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, Timing]:
-    """Calls the contenders in turn, so that a busy spell hurts them alike. Each must wait for its own result."""
-    first = {name: _measure(call)[0] for name, call in contenders.items()}
-    samples: dict[str, list[tuple[float, float]]] = {name: [] for name in contenders}
-    for _ in range(rounds):
-        for name, call in contenders.items():
-            samples[name].append(_measure(call))
-    return {name: Timing(first[name], *map(min, zip(*samples[name], strict=True))) for name in contenders}
+    """Times a first round and then the warm ones."""
+    first, *warm = (one_round(contenders) for _ in range(1 + rounds))
+    return {name: Timing(first[name][0], *map(min, zip(*(row[name] for row in warm), strict=True))) for name in first}
 
 
-def _measure(call: Callable[[], object]) -> tuple[float, float]:
-    time.sleep(0.05)  # Lets the previous contender's threads stop spinning.
-    wall, cpu = time.perf_counter(), time.process_time()
-    call()
-    return time.perf_counter() - wall, time.process_time() - cpu
+def one_round(contenders: Mapping[Name, Callable[[], object]], pause: float = PAUSE) -> dict[Name, tuple[float, float]]:
+    """Returns each one's wall and CPU seconds. Taking turns, they suffer alike from a busy spell.
+
+    Each must wait for its own result.
+    """
+    seconds = {}
+    for name, call in contenders.items():
+        time.sleep(pause)
+        wall, cpu = time.perf_counter(), time.process_time()
+        call()
+        seconds[name] = time.perf_counter() - wall, time.process_time() - cpu
+    return seconds

@@ -1,0 +1,1 @@
+"""Timings and experiments. docs/performance.md has their commands and figures."""

@@ -1,0 +1,1 @@
+"""Both methods beside their PyTorch versions: `python -m benchmarks.versus`."""
