@@ -13,8 +13,8 @@ from typing import NoReturn
 from hmr_cli import check, evaluate, export, extract, fit, label, predict, synth, train, view
 from hmr_cli.status import INTERRUPTED, MISTAKE, complain
 
-_COMMANDS = {"train": train, "evaluate": evaluate, "predict": predict, "synth": synth, "check": check, "label": label}
-_COMMANDS |= {"extract": extract, "fit": fit, "export": export, "view": view}
+COMMANDS = {"train": train, "evaluate": evaluate, "predict": predict, "synth": synth, "check": check, "label": label}
+COMMANDS |= {"extract": extract, "fit": fit, "export": export, "view": view}
 _STARTING = 3.0  # seconds
 
 
@@ -42,7 +42,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Runs a subcommand. Returns 0 when done and 2 for a mistake in the input."""
     parser = argparse.ArgumentParser(prog="hmr", description="Human mesh recovery in JAX.")
     subparsers = parser.add_subparsers(dest="command", required=True)
-    for name, module in _COMMANDS.items():
+    for name, module in COMMANDS.items():
         module.add_arguments(
             subparsers.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
         )
@@ -55,7 +55,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     from smpl_jax.errors import InputError
 
     try:
-        return _COMMANDS[args.command].run(args)
+        return COMMANDS[args.command].run(args)
     except InputError as error:
         complain(error)
         return MISTAKE

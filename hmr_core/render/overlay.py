@@ -111,4 +111,12 @@ def _paint(picture: Image, vertices: np.ndarray, faces: np.ndarray, camera: Came
     vertices = camera.from_world(np.asarray(vertices, np.float64))
     at_origin = dataclasses.replace(camera, rotation=np.eye(3), translation=np.zeros(3))
     colours = np.array([track_colour(track) for track in tracks])[:, None]
-    rasterise(vertices, faces, at_origin).paint(picture, colours, _TOWARDS_LIGHT, ambient=0.3, opacity=0.9)
+    fragments = rasterise(vertices, faces, at_origin, closed=len(faces) if _is_closed(faces) else 0)
+    fragments.paint(picture, colours, _TOWARDS_LIGHT, ambient=0.3, opacity=0.9)
+
+
+def _is_closed(faces: np.ndarray) -> bool:
+    """Whether each edge is walked once in each direction, so that the faces turned away are all hidden."""
+    starts = np.asarray(faces, np.int64)
+    ends = np.roll(starts, 1, axis=1)
+    return np.array_equal(np.sort(starts << 32 | ends, axis=None), np.sort(ends << 32 | starts, axis=None))

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 
@@ -202,6 +203,48 @@ def test_a_mistake_gives_a_short_message_and_status_2(command, message, runs, ph
     assert message in error
     assert len(error.splitlines()) <= 6
     assert not (tmp_path / "out").exists()
+
+
+def test_photos_of_new_sizes_compile_nothing(runs, tmp_path):
+    rng, compiled = np.random.default_rng(0), []
+    for size in [(48, 64), (1, 1), (33, 47), (479, 641), (900, 31), (20, 1500)]:
+        write_image(tmp_path / "mixed" / f"{size[0]}.jpg", rng.integers(0, 256, (*size, 3), np.uint8))
+    options = "--weights", runs / "open", "--threshold", 0, "--overwrite", "--out", tmp_path / "out"
+    assert hmr("predict", tmp_path / "mixed" / "48.jpg", *options) == 0
+
+    def listen(event, *_, **__):
+        compiled.extend([event] * event.endswith("backend_compile_duration"))
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        assert hmr("predict", tmp_path / "mixed", *options) == 0
+        assert not compiled
+        jax.jit(lambda x: x + 1)(0)
+        assert len(compiled) == 1
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)
+    assert len(set(load_results(tmp_path / "out" / "results.npz")[0].source)) > 1
+
+
+def test_bfloat16_is_recorded_and_moves_the_people_little(runs, photos, tmp_path, capsys):
+    given = runs / "open", "--threshold", 0, "--precision", "bfloat16"
+    assert hmr("evaluate", *given, "--benchmark", "synthetic", "--scenes", 1, "--out", tmp_path) == 0
+    assert json.loads((tmp_path / "report.json").read_text())["model"]["precision"] == "bfloat16"
+    scores = []
+    for name, options in (("narrow", given), ("wide", given[:3])):
+        assert hmr("predict", photos, "--weights", *options, "--no-overlays", "--out", tmp_path / name) == 0
+        scores.append(load_results(tmp_path / name / "results.npz")[0].score.max())
+    assert 0 < abs(scores[0] - scores[1]) < 0.05 * scores[1]
+    assert (
+        hmr("evaluate", tmp_path / "results.npz", *given[3:], "--benchmark", "synthetic", "--out", tmp_path / "x") == 2
+    )
+    assert "--precision is for weights" in capsys.readouterr().err
+
+
+def test_predicting_from_photos_imports_no_other_feature():
+    heavy = {"numba", "optax", "orbax", "jinja2", "h5py", "trimesh", "scipy.optimize", "scipy.spatial", "scipy.ndimage"}
+    code = f"import sys, hmr_cli.camera_predict; print(*{heavy} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).split() == []
 
 
 def test_help_needs_no_jax():
