@@ -110,9 +110,9 @@ class _Tally:
 
     def add(self, points: Float[np.ndarray, "points 3"]) -> None:
         self.points += len(points)
-        self.tiny_coordinates += np.count_nonzero(np.abs(points[:, :2]) < _NORMALISED_BELOW)
-        self.within += np.count_nonzero(inside(points[:, :2], frame_box(self.size)))
-        self.fractional_confidences += np.count_nonzero(points[:, 2] <= 1.5)
+        self.tiny_coordinates += int(np.sum(np.abs(points[:, :2]) < _NORMALISED_BELOW))
+        self.within += int(np.sum(inside(points[:, :2], frame_box(self.size))))
+        self.fractional_confidences += int(np.sum(points[:, 2] <= 1.5))
         self.highest_confidence = float(points[:, 2].max(initial=self.highest_confidence))
 
     def require_pixels(self, whose: str) -> None:
