@@ -156,7 +156,7 @@ class StandIns:
         if not Path("data", name).exists():
             shutil.copytree(made, Path("data", name))
         if fitted:
-            assert main(["fit", name, "--overwrite"]) == 0
+            assert main(["fit", name, "--overwrite", "--batch", "8"]) == 0
 
     def _weights(self, name, config, licensed=False):
         """Writes a tiny network as it is before training."""

@@ -1,7 +1,8 @@
 """Runs the commands of the docs' shell blocks, each page's in order and in a scratch folder of its own.
 
-Networks are made tiny, training takes two steps, and inputs are stand-ins. For one page:
+Networks are made tiny, training takes two steps, and inputs are stand-ins. For all pages, and for one:
 
+    pytest -m slow tests/docs -n 2 --dist loadgroup
     pytest -m slow tests/docs -k video.md
 """
 
@@ -28,11 +29,15 @@ pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::UserWarning"
 
 # Scripts that are run, each with the place of its COCO file among its arguments. The others' arguments are only parsed.
 RUN_SCRIPTS = {"pick_photos.py": 0}
+IN_BLOCKS = [command for command in COMMANDS if not command.in_prose]
 
 
 def why_not(command):
     if command.launcher == "gcloud" or "--coordinator" in command.words:
         return "needs several hosts"
+    twins = (other for other in IN_BLOCKS if (other.page, other.words) == (command.page, command.words))
+    if (first := next(twins)) is not command:
+        return f"repeats line {first.line}"
     if command.words[0].startswith("--"):
         return "is only the end of a command"
     if command.script and command.script[0].name not in RUN_SCRIPTS and command.script[0].parent.name != "examples":
@@ -69,7 +74,7 @@ def shortened(args):
         return shrunk(args.config, args.overrides) + [f"--config.train.batch_size={devices}"] * bool(devices)
     if args.command == "synth" or getattr(args, "benchmark", None) == "synthetic":
         return ["--scenes", "2"]
-    return ["--port", "0"] if args.command == "view" else []
+    return {"view": ["--port", "0"], "fit": ["--batch", "8"]}.get(args.command, [])
 
 
 @contextlib.contextmanager
@@ -87,7 +92,9 @@ def stand_in_user(args):
         yield
 
 
-@pytest.mark.parametrize("command", [command for command in COMMANDS if not command.in_prose], ids=str)
+@pytest.mark.parametrize(
+    "command", [pytest.param(each, marks=pytest.mark.xdist_group(each.page.stem)) for each in IN_BLOCKS], ids=str
+)
 def test_the_command_runs(command, checkout, stand_ins):
     if reason := why_not(command):
         pytest.skip(f"{command.page.name}: `{' '.join(command.words[:3])}` {reason}")
