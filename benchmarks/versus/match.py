@@ -16,6 +16,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.pytorch.forms import Form
+from benchmarks.pytorch.layers import tensor
 from benchmarks.timing import PAUSE, one_round
 from benchmarks.versus.contest import Call, Contest, peer_device
 from benchmarks.versus.rows import EAGER, OURS, ROWS, Result, Settings, Stage
@@ -24,7 +25,7 @@ from benchmarks.versus.rows import EAGER, OURS, ROWS, Result, Settings, Stage
 _TOLERANCES = {"float32": 1e-3, "tf32": 2e-2, "bfloat16": 1e-1}
 # Rounding flips a few ReLUs and absolute values, which changes gradients, and so the next step, far more.
 _TRAINING_FACTOR = 5
-_MIN_ROUNDS, _LIMIT = 2, "limit"
+_MIN_ROUNDS = 2
 
 
 class _OutOfPatience(BaseException):
@@ -90,14 +91,14 @@ class Match:
     def measure(self) -> None:
         result, on_gpu = self.result, peer_device() == "cuda"
         calls = self._calls | {(side, name): call for side, own in self._stages.items() for name, call in own.items()}
-        calls[_LIMIT], operations = matrix_product(ROWS[result.row].precision, self._settings.size)
-        waited = {name: functools.partial(_finished, call) for name, call in calls.items()}
+        products, operations = matrix_products(ROWS[result.row].precision, self._settings.size)
+        waited = {name: functools.partial(_finished, call) for name, call in (calls | products).items()}
         seconds = (2 if on_gpu else 10) if self._settings.seconds is None else self._settings.seconds
         end, rounds = time.monotonic() + seconds, []
         while len(rounds) < _MIN_ROUNDS or time.monotonic() < end:
             rounds.append(one_round(waited, 0 if on_gpu else PAUSE))
-        times = {name: [round_[name][0] for round_ in rounds] for name in calls}
-        result.rounds, result.limit = len(rounds), operations / min(times[_LIMIT])
+        times = {name: [round_[name][0] for round_ in rounds] for name in waited}
+        result.rounds, result.limit = len(rounds), operations / min(min(times[name]) for name in products)
         result.best = {name: min(times[name]) for name in self._calls}
         result.median = {name: float(np.median(times[name])) for name in self._calls}
         if all(self._stages.values()) and {OURS, EAGER} <= result.best.keys():
@@ -153,14 +154,12 @@ def reported(error: BaseException) -> str:
 
 
 @functools.cache
-def matrix_product(precision: str, size: str) -> tuple[Call, int]:
-    """Returns a compiled product that is large enough to run at the device's limit, and its operations."""
+def matrix_products(precision: str, size: str) -> tuple[dict[str, Call], int]:
+    """Returns both libraries' calls of a product large enough to run at the device's limit, and its operations."""
     side = 256 if size == "toy" else 8192 if peer_device() == "cuda" else 2048
-    matrix = jax.device_put(np.random.default_rng(0).random((side, side), np.float32) - 0.5).astype(precision)
-    product = jax.jit(lambda a, b: jax.lax.dot(a, b, preferred_element_type=np.float32))
-    call = functools.partial(product, matrix, matrix)
-    _finished(call)
-    return call, 2 * side**3
+    matrix = np.random.default_rng(0).random((side, side), np.float32) - 0.5
+    ours, theirs = jax.device_put(matrix).astype(precision), tensor(matrix, peer_device()).to(getattr(torch, precision))
+    return {"JAX's product": lambda: ours @ ours, "PyTorch's product": lambda: theirs @ theirs}, 2 * side**3
 
 
 def _finished(call: Call) -> Any:

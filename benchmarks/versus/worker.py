@@ -11,7 +11,7 @@ import torch
 
 from benchmarks.pytorch.forms import Form, use_best_settings
 from benchmarks.versus.contest import peer_device
-from benchmarks.versus.match import Match, matrix_product, reported
+from benchmarks.versus.match import Match, matrix_products, reported
 from benchmarks.versus.rows import ROWS, Settings
 from hmr_core.nn.allocator import keep_freed_memory
 
@@ -34,7 +34,6 @@ def serve(rows: list[str], settings: Settings, deadline: float | None, parent: C
             match.start_ours()
         for match in matches * settings.stages:
             match.start_our_stages()
-        matrix_product(precision, settings.size)
 
     def start_theirs() -> None:
         for match in matches * settings.stages:
@@ -57,6 +56,8 @@ def serve(rows: list[str], settings: Settings, deadline: float | None, parent: C
             start_theirs()
             ours.result()
         compare()
+    for product in matrix_products(precision, settings.size)[0].values():
+        product()
     torch.cuda.empty_cache()
     parent.send(None)
     parent.recv()
