@@ -23,6 +23,7 @@ from hmr_core.devices import Copies, spread
 from hmr_core.geometry.affine import Affine, Size
 from hmr_core.geometry.camera import Camera, project
 from hmr_core.io.images import check_image
+from hmr_core.nn.compiling import jit_network
 from hmr_core.nn.compute import Compute, Precision
 from hmr_core.nn.dinov2 import with_pretrained
 from hmr_core.nn.resnet import ResNet
@@ -185,10 +186,10 @@ def normalise(images: UInt8[ArrayLike, "*batch 3"]) -> Float[Array, "*batch 3"]:
     return (jnp.asarray(images, float) - jnp.array(ResNet.mean)) / jnp.array(ResNet.std)
 
 
-_maps = programs.jit(network.infer, static_argnums=(0, 3))
+_maps = jit_network(network.infer, static_argnums=(0, 3))
 
 
-@functools.partial(programs.jit, static_argnums=(0, 1, 2))
+@functools.partial(jit_network, static_argnums=(0, 1, 2))
 def _detect(
     model: ModelConfig,
     config: DecodeConfig,

@@ -5,8 +5,7 @@ become matrix products. Every form puts out the type of its input, to which the 
 """
 
 import functools
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +15,7 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from hmr_core.nn import winograd
+from hmr_core.nn.back_ends import per_back_end
 from hmr_core.nn.maps import Sizes, join_maps, split_maps
 from hmr_core.nn.shards import per_shard
 from hmr_core.nn.sparse import SparseMatrix, mix, windows
@@ -36,25 +36,6 @@ class Kernel(NamedTuple):
     def like(self, x: Array) -> "Kernel":
         """Casts the weights to an input's type. The transform stays as it is: it cannot bear bfloat16."""
         return self._replace(weights=self.weights.astype(x.dtype))
-
-
-def per_back_end(*arguments: Any, cpu: Callable[..., Array], plain: Callable[..., Array]) -> Array:
-    """Calls one of two equal functions, chosen when the program is lowered."""
-    return lax.platform_dependent(*arguments, cpu=cpu, default=plain)
-
-
-@jax.custom_vjp
-@jax.jit
-def computed_once(x: Array) -> Array:
-    """Returns `x`, and keeps the CPU compiler from working it, or its gradient, out again for each of its uses.
-
-    Along a chain of residual sums that takes quadratic time. JAX 0.10 drops `optimization_barrier` too early to
-    help, but no version repeats a division, provided that it cannot tell that the divisor is 1.
-    """
-    return per_back_end(x, cpu=lambda x: x / jnp.where(jnp.isnan(x), x, 1), plain=lambda x: x)
-
-
-computed_once.defvjp(lambda x: (computed_once(x), None), lambda _, gradient: (computed_once(gradient),))
 
 
 @functools.partial(jax.jit, static_argnames="stride")

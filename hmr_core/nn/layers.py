@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from flax import traverse_util
 from jaxtyping import Array, Float
 
+from hmr_core.nn.back_ends import computed_once
 from hmr_core.nn.convolution import Kernel, convolve, convolve_maps, enlarge, transform_ahead
 from hmr_core.nn.initialisers import uniform
 from hmr_core.nn.maps import Sizes
@@ -66,7 +67,7 @@ class ConvNorm(nn.Module):
             weights, bias = _fold(kernel.weights, scale, bias, stored_mean.value, stored_var.value)
             return scaled(form(x, Kernel(weights)), None, bias)
 
-        y = form(x, kernel)
+        y = computed_once(form(x, kernel))
         mean, var = batch_statistics(y)
         stored_mean.value += (1 - _MOMENTUM) * (mean - stored_mean.value)
         stored_var.value += (1 - _MOMENTUM) * (var - stored_var.value)
@@ -85,7 +86,7 @@ class ConvGroupNorm(nn.Module):
         bias = self.param("bias", nn.initializers.zeros, (self.features,))
         # The usual 32 groups, or fewer where that would leave a group under 8 channels.
         groups = max(n for n in range(1, 33) if n == 1 or (self.features % n == 0 and self.features >= 8 * n))
-        return group_norm(convolve_maps(cells, kernel, sizes), scale, bias, sizes, groups)
+        return group_norm(computed_once(convolve_maps(cells, kernel, sizes)), scale, bias, sizes, groups)
 
 
 def prepare_layers(variables: Any) -> Any:

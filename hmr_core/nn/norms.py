@@ -3,13 +3,15 @@
 Statistics, gains and offsets are float32 or wider, whatever the maps are.
 """
 
+import math
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from hmr_core.nn.compute import widened
-from hmr_core.nn.maps import Sizes, join_maps, split_maps
+from hmr_core.nn.maps import Sizes
 
 _EPSILON = 1e-5
 
@@ -37,16 +39,21 @@ def group_norm(
 ) -> Float[Array, "batch cells channels"]:
     """Normalises each group of channels in each of the joined maps of each image."""
     batch, _, channels = cells.shape
+    # Runs of cells that lie within one map each, so that all maps are summed, and then scaled, in one pass.
+    counts = np.array([height * width for height, width in sizes])
+    run = math.gcd(*counts)
+    runs = cells.reshape(batch, -1, run, channels)
+    maps_of_runs = np.repeat(np.eye(len(sizes), dtype=np.float32), counts // run, axis=0)
 
     def group_mean(x: Array) -> Array:
-        means = x.mean((1, 2)).reshape(batch, 1, 1, groups, -1).mean(-1)
+        sums = jnp.einsum("rm,brc->bmc", maps_of_runs, x.sum(2), precision="highest")
+        means = sums.reshape(batch, len(sizes), groups, -1).mean(-1) / counts[:, None].astype(x.dtype)
         return jnp.repeat(means, channels // groups, axis=-1)
 
-    normalised = []
-    for x in split_maps(cells, sizes):
-        mean, mean_square = group_mean(widened(x)), group_mean(jnp.square(widened(x)))
-        normalised.append(scaled(x, *gain_and_offset(mean, _variance(mean, mean_square), scale, bias)))
-    return join_maps(normalised)
+    mean, mean_square = group_mean(widened(runs)), group_mean(jnp.square(widened(runs)))
+    factors = gain_and_offset(mean, _variance(mean, mean_square), scale, bias)
+    gain, offset = (jnp.einsum("rm,bmc->brc", maps_of_runs, x, precision="highest")[:, :, None] for x in factors)
+    return scaled(runs, gain, offset).reshape(cells.shape)
 
 
 def _variance(mean: Array, mean_square: Array) -> Array:

@@ -8,8 +8,8 @@ import flax.linen as nn
 import jax
 from jaxtyping import Array, Float
 
+from hmr_core.nn.back_ends import computed_once
 from hmr_core.nn.compute import Compute
-from hmr_core.nn.convolution import computed_once
 from hmr_core.nn.layers import ConvNorm
 from hmr_core.nn.pooling import overlapping_max_pool
 from smpl_jax.errors import InputError
@@ -90,8 +90,7 @@ class ResNet(nn.Module):
                 stride = 2 if stage > 0 and index == 0 else 1
                 name = _block_name(stage, index)
                 x = run(Block(config.widths[stage], stride, config.bottleneck, live and not frozen, name=name), x)
-                if 0 < index < count - 1:
-                    x = computed_once(x)
+                x = computed_once(x)
             if frozen:
                 x = jax.lax.stop_gradient(x)
             features[config.strides[stage]] = x

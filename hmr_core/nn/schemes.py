@@ -28,15 +28,20 @@ class Scheme(NamedTuple):
     tiles: Transform
 
 
-@functools.cache
-def toom_cook(tile: int, axes: int) -> Scheme:
-    """Winograd's scheme for kernels of size 3. With tiles of 4, a voxel takes 3.4 products instead of 27."""
+def toom_cook_matrices(tile: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Winograd's (points, inputs) matrices for one axis of a window, of a kernel of size 3, and of a tile."""
 
     def powers(count: int) -> np.ndarray:
         return np.vstack([np.vander(_POINTS[tile], count, increasing=True), np.eye(count)[-1]])
 
-    matrices = np.linalg.inv(powers(tile + 2)).T, powers(3), powers(tile)
-    return Scheme(tile, *((matrix[:, None],) * axes for matrix in matrices))
+    window = np.linalg.inv(powers(tile + 2)).T
+    return np.where(np.abs(window) < 1e-9, 0, window), powers(3), powers(tile)
+
+
+@functools.cache
+def toom_cook(tile: int, axes: int) -> Scheme:
+    """Winograd's scheme for kernels of size 3. With tiles of 4, a voxel takes 3.4 products instead of 27."""
+    return Scheme(tile, *((matrix[:, None],) * axes for matrix in toom_cook_matrices(tile)))
 
 
 @functools.cache

@@ -14,26 +14,15 @@ import numpy as np
 import scipy.sparse
 from jaxtyping import Array, Float
 
+from hmr_core.nn.back_ends import computed_once
 from hmr_core.nn.compute import widened
 from hmr_core.nn.maps import Sizes
+from hmr_core.nn.schemes import toom_cook_matrices
 from hmr_core.nn.sparse import SparseMatrix, mix, windows
 
 _TILE = 4
 _WINDOW = 6
-
-# The three transforms of one axis, for the interpolation points 0, ±1, ±2 and infinity.
-_INPUT = np.array(
-    [
-        [4, 0, -5, 0, 1, 0],
-        [0, -4, -4, 1, 1, 0],
-        [0, 4, -4, -1, 1, 0],
-        [0, -2, -1, 2, 1, 0],
-        [0, 2, -1, -2, 1, 0],
-        [0, 4, 0, -5, 0, 1],
-    ]
-)
-_KERNEL = np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
-_OUTPUT = np.array([[1, 1, 1, 1, 1, 0], [0, 1, -1, 2, -2, 0], [0, 1, 1, 4, 4, 0], [0, 1, -1, 8, -8, 1]])
+_INPUT, _KERNEL, _OUTPUT = toom_cook_matrices(_TILE)
 
 
 def count_tiles(sizes: Sizes) -> int:
@@ -55,38 +44,42 @@ def convolve_tiles(
     """Convolves joined maps with a transformed kernel. The tiles of all maps and images share each product."""
     plan = _plan(sizes)
     batch, (points, inputs, outputs) = cells.shape[0], transformed.shape
-    tiles = mix(mix(widened(cells), plan.vertical), plan.horizontal).reshape(batch, points, -1, inputs)
+    tiles = _separably(computed_once(widened(cells)), *plan.windows).reshape(batch, points, -1, inputs)
     products = tiles.swapaxes(0, 1).reshape(points, -1, inputs) @ transformed
-    pixels = np.kron(_OUTPUT, _OUTPUT).astype(products.dtype) @ products.reshape(points, -1)
-    pixels = pixels.astype(cells.dtype)
-    return mix(pixels.reshape(_TILE**2, batch, -1, outputs).swapaxes(0, 1).reshape(batch, -1, outputs), plan.untile)
+    products = products.reshape(points, batch, -1, outputs).swapaxes(0, 1).reshape(batch, -1, outputs)
+    return _separably(products, *plan.tiles).astype(cells.dtype)
+
+
+def _separably(x: Array, vertical: SparseMatrix, horizontal: SparseMatrix) -> Array:
+    return mix(computed_once(mix(x, vertical)), horizontal)
 
 
 class _Plan(NamedTuple):
-    vertical: SparseMatrix  # Cells to (tile row, point, column), map by map.
-    horizontal: SparseMatrix  # Those to (point, point, tile).
-    untile: SparseMatrix  # (Pixel of a tile, tile) to cells.
+    """The vertical and the horizontal half of each transform."""
+
+    windows: tuple[SparseMatrix, SparseMatrix]  # Cells, to (tile row, point, column) map by map, to (points, tile).
+    tiles: tuple[SparseMatrix, SparseMatrix]  # (Points, tile), to (row of a tile, point, tile), to cells.
 
 
 @functools.lru_cache(maxsize=64)
 def _plan(sizes: Sizes) -> _Plan:
+    kron, eye = scipy.sparse.kron, scipy.sparse.eye_array
     vertical, horizontal, point_of_row, slot_of_cell = [], [], [], []
     total, first_tile = count_tiles(sizes), 0
     for height, width in sizes:
         down, across = math.ceil(height / _TILE), math.ceil(width / _TILE)
-        vertical.append(scipy.sparse.kron(_transform_axis(height), scipy.sparse.eye_array(width)))
-        horizontal.append(scipy.sparse.kron(scipy.sparse.eye_array(down * _WINDOW), _transform_axis(width)))
+        vertical.append(kron(_transform_axis(height), eye(width)))
+        horizontal.append(kron(eye(down * _WINDOW), _transform_axis(width)))
         _, point_y, _, point_x = np.indices((down, _WINDOW, across, _WINDOW)).reshape(4, -1)
         point_of_row.append(point_y * _WINDOW + point_x)
         (tile_y, tile_x), (y, x) = np.divmod(np.indices((height, width)).reshape(2, -1), _TILE)
         slot_of_cell.append((y * _TILE + x) * total + first_tile + tile_y * across + tile_x)
         first_tile += down * across
     by_point = np.argsort(np.concatenate(point_of_row), kind="stable")
-    return _Plan(
-        SparseMatrix(scipy.sparse.block_diag(vertical)),
-        SparseMatrix(scipy.sparse.block_diag(horizontal, "csr")[by_point]),
-        SparseMatrix(scipy.sparse.eye_array(_TILE**2 * total, format="csr")[np.concatenate(slot_of_cell)]),
-    )
+    to_points = scipy.sparse.block_diag(vertical), scipy.sparse.block_diag(horizontal, "csr")[by_point]
+    to_slots = kron(eye(_TILE), kron(_OUTPUT.T, eye(total)), "csr")
+    to_cells = kron(_OUTPUT.T, eye(_WINDOW * total)), to_slots[np.concatenate(slot_of_cell)]
+    return _Plan(*((SparseMatrix(first), SparseMatrix(second)) for first, second in (to_points, to_cells)))
 
 
 def _transform_axis(side: int) -> scipy.sparse.sparray:

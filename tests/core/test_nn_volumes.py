@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 from hmr_core.nn import convolution
-from hmr_core.nn.convolution import Kernel, computed_once, convolve, enlarge
+from hmr_core.nn.back_ends import computed_once
+from hmr_core.nn.convolution import Kernel, convolve, enlarge
 from hmr_core.nn.pooling import max_pool
 from tests.gradients import assert_same_values_and_gradients, normal
 
