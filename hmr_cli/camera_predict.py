@@ -39,10 +39,12 @@ from hmr_core.render.overlay import load_kernels
 from hmr_core.scene import Predictor, Scene, SceneKey, View
 from hmr_core.tiling import Tiled
 from hmr_core.weights import STARTER
+from smpl_jax import BodyModel
 from smpl_jax.errors import InputError
 
 
-def run(args: argparse.Namespace) -> int:
+def run(args: argparse.Namespace, open_body: BodyModel | None = None) -> int:
+    """`open_body` is given if it is loaded already, and is the weights' own."""
     given, paths = sort_inputs(args.inputs, args.out, as_frames=args.fps is not None)
     photos, clips = list_photos(given, args.out), _open_clips(paths, args.fps)
     if paths and not (photos or clips):
@@ -55,7 +57,7 @@ def run(args: argparse.Namespace) -> int:
             _check_focal(args.focal, sizes, photos)
         if not args.no_overlays:  # while the weights are read, which leaves the interpreter free
             threading.Thread(target=load_kernels).start()
-        predictor, residuals = _load(args)
+        predictor, residuals = _load(args, open_body)
         identity = {
             "the photos": digest(f"{source} {footage_digest(path)}" for source, path in photos.items()),
             "the list of clips": list(clips),
@@ -218,10 +220,10 @@ def _photo_sizes(photos: dict[str, Path]) -> Iterator[tuple[str, Size]]:
             yield source, read_size(path)
 
 
-def _load(args: argparse.Namespace) -> tuple[Predictor, Residuals | None]:
+def _load(args: argparse.Namespace, open_body: BodyModel | None) -> tuple[Predictor, Residuals | None]:
     weights = STARTER if args.weights is None else args.weights
     target = body_to_refit_to(weights, args.body)
-    body, precision = None if target else args.body, args.precision or "float32"
+    body, precision = open_body or (None if target else args.body), args.precision or "float32"
     predictor: Predictor = bmp_jax.load(weights, body, threshold=args.threshold, precision=precision)
     predictor = Tiled(predictor, args.tiles) if args.tiles else predictor
     return (Refitted(predictor, target), Residuals(predictor.body)) if target else (predictor, None)

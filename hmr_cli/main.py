@@ -1,41 +1,20 @@
 """The `hmr` command. Subcommands import JAX only once they run, so that `--help` is instant."""
 
 import argparse
-import gc
-import logging
-import os
-import sys
-import threading
-import warnings
 from collections.abc import Sequence
 from typing import NoReturn
 
 from hmr_cli import check, evaluate, export, extract, fit, label, predict, synth, train, view
+from hmr_cli.process import prepare_process, run_alone
 from hmr_cli.status import INTERRUPTED, MISTAKE, complain
 
 COMMANDS = {"train": train, "evaluate": evaluate, "predict": predict, "synth": synth, "check": check, "label": label}
 COMMANDS |= {"extract": extract, "fit": fit, "export": export, "view": view}
-_STARTING = 3.0  # seconds
 
 
 def run_and_exit(argv: Sequence[str] | None = None) -> NoReturn:
-    """`main`, for a process of its own.
-
-    Imports make half a million objects and no garbage. Searching them for cycles, while starting and again at the exit,
-    would take half a second.
-    """
-
-    def collect_from_now_on() -> None:
-        gc.freeze()
-        gc.enable()
-
-    gc.disable()
-    started = threading.Timer(_STARTING, collect_from_now_on)
-    started.daemon = True
-    started.start()
-    status = main(argv)
-    gc.freeze()
-    sys.exit(status)
+    """`main`, for a process of its own."""
+    run_alone(lambda: main(argv))
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -51,7 +30,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         subparsers.choices[args.command].error(f"unrecognized arguments: {' '.join(rest)}")
     args.overrides = rest
 
-    _prepare_process()
+    prepare_process()
     from smpl_jax.errors import InputError
 
     try:
@@ -64,20 +43,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         return MISTAKE
     except KeyboardInterrupt:
         return INTERRUPTED
-
-
-def _prepare_process() -> None:
-    import jax
-    import platformdirs
-
-    from hmr_core.nn.allocator import keep_freed_memory
-
-    keep_freed_memory()
-    logging.basicConfig(format="%(message)s", level=logging.WARNING)
-    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
-    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-        jax.config.update("jax_compilation_cache_dir", str(platformdirs.user_cache_path("hmr-jax") / "compiled"))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
 
 
 if __name__ == "__main__":

@@ -53,9 +53,7 @@ def run(args: argparse.Namespace) -> int:
         raise InputError("--top-view is drawn into the overlay video, which --no-overlays leaves out. Omit one.")
     if args.calibration is None:
         _check_one_camera(args)
-        from hmr_cli import camera_predict
-
-        return camera_predict.run(args)
+        return _one_camera(args)
     if args.focal is not None:
         raise InputError("--focal is for photos, and the calibration has each camera's focal length. Omit it.")
     if option := first_given(args, ("camera", "seconds", "tiles")):
@@ -63,6 +61,19 @@ def run(args: argparse.Namespace) -> int:
     from hmr_cli import rig_predict
 
     return rig_predict.run(args)
+
+
+def _one_camera(args: argparse.Namespace) -> int:
+    from concurrent.futures import ThreadPoolExecutor
+
+    import smpl_jax
+
+    # The starter's body is known without its weights, and is unpacked on another core during the imports.
+    with ThreadPoolExecutor(1) as pool:
+        body = pool.submit(smpl_jax.load, "open") if args.weights is None else None
+        from hmr_cli import camera_predict
+
+    return camera_predict.run(args, body and body.result())
 
 
 def _check_one_camera(args: argparse.Namespace) -> None:

@@ -94,8 +94,8 @@ def _recalled(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         _log.info("%s is traced at every start, because of %s.", function.__name__, error)
         return function(*args, **kwargs)
     # Without this, inputs that the program never reads would be sent to the device in every call.
-    read = set(exported.module_kept_var_idx)
-    inputs = [x if index in read else jax.lax.full_like(x, 0) for index, x in enumerate(inputs)]
+    read, blank = set(exported.module_kept_var_idx), functools.cache(lambda kind: jax.lax.full_like(kind, 0))
+    inputs = [x if index in read else blank(jax.typeof(x)) for index, x in enumerate(inputs)]
     return output_tree.unflatten(exported.call(*inputs))
 
 
