@@ -25,12 +25,13 @@ import smplfitter.pt
 import torch
 from body_layer import write_dense_body
 from fitting_cases import NOISE, draw_people, errors, with_noise
-from fitting_torch import paper_recipe
 from timing import race
 
 import smpl_jax
+from benchmarks.pytorch.fitting import PaperFit
+from benchmarks.pytorch.forms import Form
 from hmr_core.data.poses import PosePrior
-from smpl_jax.fitting import fit_vertices
+from smpl_jax.fitting import Adam, fit_vertices
 
 BATCHES = (1, 64)
 RECIPE, RECIPE_SHARE = "LMT's recipe, PyTorch", 25
@@ -110,8 +111,8 @@ def main() -> None:
         body = smpl_jax.load(path)
         indices = smpl_jax.subsample(body, 108)
         peers = smplfitters(path, indices, joints_from_points(body, indices))
-        recipe = paper_recipe(path, indices, steps=500 // RECIPE_SHARE)
-    fitters = {RECIPE: recipe, **peers} | {
+    recipes = {batch: PaperFit(body, indices, Adam(steps=500 // RECIPE_SHARE), Form(), batch) for batch in BATCHES}
+    fitters = {RECIPE: lambda targets: recipes[len(targets)](torch.from_numpy(targets)), **peers} | {
         DEFAULT: lambda targets: fit_vertices(body, targets, indices=indices).vertices,
         DEFAULT_PARAMS: lambda targets: fit_vertices(body, targets, indices=indices).params,
         ADAM: lambda targets: fit_vertices(body, targets, indices=indices, solver="adam").vertices,

@@ -89,12 +89,12 @@ class Block(nn.Module):
 
 
 class ResNet(nn.Module):
-    """Returns the outputs of all four stages."""
+    """Returns the outputs of all stages."""
 
     def __init__(self, layers: dict[str, Any], norm: Norm) -> None:
         super().__init__()
         self.stem, self.stages = Conv(layers["stem"], norm, 2), nn.ModuleList()
-        for stage in range(1, 5):
+        for stage in range(1, 1 + max(int(name[5]) for name in layers if name.startswith("layer"))):
             blocks = enumerate(numbered(layers, f"layer{stage}_"))
             self.stages.append(nn.Sequential(*(Block(b, norm, 2 if stage > 1 and not i else 1) for i, b in blocks)))
 

@@ -82,7 +82,8 @@ class Network(nn.Module):
         # Sums of products, because a GPU would round a matrix product.
         image = shift + x * self.voxels[:, :1] + y * self.voxels[:, 1:2] + z * self.voxels[:, 2:]
         pixels, depth = image[..., :2] / image[..., 2:] + 0.5 * self.exact, image[..., 2:]
-        grid = (pixels * (2 / (self.stride * maps.shape[-1])) - 1).masked_fill(depth <= 0, -2)
+        across, down = (2 / (self.stride * side) for side in maps.shape[:1:-1])
+        grid = (torch.stack([across * pixels[..., 0], down * pixels[..., 1]], -1) - 1).masked_fill(depth <= 0, -2)
         samples = functional.grid_sample(maps, grid[:, None], align_corners=not self.exact)
         samples = samples.unflatten(0, projections.shape[:2])
         volume = (samples.softmax(1) * samples).sum(1)

@@ -8,6 +8,7 @@ import dataclasses
 import json
 import sys
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 from pydantic import TypeAdapter
@@ -17,7 +18,7 @@ from benchmarks.versus.processes import results
 from benchmarks.versus.rows import ROWS, Result, Settings
 
 
-def main() -> int:
+def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser("python -m benchmarks.versus", description=__doc__)
     add = parser.add_argument
     add("--only", nargs="+", choices=ROWS, default=list(ROWS), metavar="ROW", help=f"from: {', '.join(ROWS)}")
@@ -31,7 +32,7 @@ def main() -> int:
     add("--batch", type=int, help="in training: the papers' 32 and 3 on a GPU, else 2 and 1")
     add("--no-stages", dest="stages", action="store_false", help="time only whole rows")
     add("--show", type=Path, metavar="FILE", help="run nothing, and print the tables of an earlier --json")
-    options = vars(parser.parse_args())
+    options = vars(parser.parse_args(arguments))
     if earlier := options.pop("show"):
         print(report.page(TypeAdapter(list[Result]).validate_python(json.loads(earlier.read_text())["results"])))
         return 0

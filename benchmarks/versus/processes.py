@@ -24,7 +24,7 @@ def results(rows: Sequence[str], settings: Settings) -> Iterator[Result]:
 
 
 def _side_by_side(groups: list[list[str]], settings: Settings) -> Iterator[Result]:
-    deadline = None if settings.patience is None else time.time() + settings.patience
+    deadline = time.time() + settings.patience if settings.patience else None
     context, waiting = multiprocessing.get_context("spawn"), {}
     try:
         for rows in groups:

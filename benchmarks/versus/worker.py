@@ -27,7 +27,9 @@ def serve(rows: list[str], settings: Settings, deadline: float | None, parent: C
     trains = matches[0].trains
     # A training step is too long for its launches to matter, and needs most of a GPU, so it waits for its turn.
     records = peer_device() == "cuda" and not trains
-    forms = [Form(), *[Form(records=True)] * records, Form(compiles=True, records=records)]
+    forms = [Form(), Form(records=True)] if records else [Form()]
+    if settings.patience != 0:
+        forms.append(Form(compiles=True, records=records))
 
     def start_ours() -> None:
         for match in matches:

@@ -95,9 +95,10 @@ def test_the_plain_path_matches_the_authors(imported, image, expected, plain_con
         np.testing.assert_allclose(features[2**level][0, ..., ::32], expected[f"backbone_c{level}"], atol=1e-4, rtol=0)
 
 
-def test_the_benchmarks_peer_matches_the_authors(tensors, image, expected, pytestconfig):
-    peer = runpy.run_path(str(pytestconfig.rootpath / "benchmarks" / "torch_bmp.py"))["TorchBMP"](tensors)
-    assert_maps_match(peer(image), expected)
+def test_the_benchmarks_peer_matches_the_authors(imported, image, expected):
+    config, variables, _ = imported
+    peer = pytest.importorskip("benchmarks.pytorch.bmp").Network(variables, config.grids).requires_grad_(False)
+    assert_maps_match(peer(torch.tensor(image)), expected)
 
 
 def test_the_discriminator_matches_the_authors(seeded, shared_data, expected):

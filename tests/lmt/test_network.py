@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import re
-import runpy
 from unittest import mock
 
 import flax.linen as nn
@@ -155,14 +154,12 @@ def test_absent_views_get_no_weight():
     np.testing.assert_allclose(weights, [[0.25001, 1e-5], [0, 0], [0.75001, 1e-5]], rtol=1e-6)
 
 
-def test_prepared_variables_and_the_benchmarks_peer_find_the_same_points(variables, pytestconfig):
-    torch = pytest.importorskip("torch")
-    peer = runpy.run_path(str(pytestconfig.rootpath / "benchmarks" / "torch_lmt.py"))["TorchLMT"](TINY, variables)
-    onto_maps = np.float32([[0.25, 0, -0.375], [0, 0.25, -0.375], [0, 0, 1]]) @ PROJECTIONS[0]
-    maps = peer.backbone(torch.tensor(CROPS[0]), torch.tensor(VISIBILITY[0]))
-    expected = peer.soft_argmax(peer.v2v(peer.unproject(maps, torch.tensor(onto_maps)))).numpy()
+def test_prepared_variables_and_the_benchmarks_peer_find_the_same_points(variables):
+    torch, config = pytest.importorskip("torch"), dataclasses.replace(TINY, mask_views=False)
+    peer = pytest.importorskip("benchmarks.pytorch.lmt").Network(config, variables).requires_grad_(False)
+    expected = peer(*map(torch.tensor, (CROPS, VISIBILITY, PROJECTIONS))).numpy()
     assert expected.std() > 0.01
-    actual = jax.jit(functools.partial(Network(TINY).apply, method=find_points))(prepare(variables))
+    actual = jax.jit(functools.partial(Network(config).apply, method=find_points))(prepare(variables))
     np.testing.assert_allclose(actual, expected, atol=1e-5)
 
 

@@ -129,6 +129,18 @@ def test_the_volumetric_model_with_prepared_variables(imported, crops, expected,
     check("vol_points3d", to_world(points[0, LT_ORDER], expected), 1)
 
 
+def test_the_benchmarks_peer(imported, crops, expected, check):
+    torch, (config, variables) = pytest.importorskip("torch"), imported["volumetric"]
+    peer = pytest.importorskip("benchmarks.pytorch.lmt").Network(dataclasses.replace(config, grid=32), variables)
+    projections = torch.tensor(expected["projections"][None, :2] @ world_from_cuboid(expected)).float()
+    with torch.no_grad():
+        volume = peer.unproject(peer.features(torch.tensor(crops.copy())), torch.zeros(1, 2, 0), projections)
+        logits = peer.v2v(volume)
+    check("vol_volume", volume.movedim(1, -1)[EVERY_THIRD], 3e-4)
+    check("vol_logits", logits.movedim(1, -1)[EVERY_THIRD][..., LT_ORDER], 5e-3)
+    check("vol_points3d", to_world(peer.soft_argmax(logits).numpy()[0, LT_ORDER], expected), 1)
+
+
 def test_v2v(imported, inputs, check):
     config, variables = imported["volumetric"]
     v2v = V2V(config.v2v, config.points)
