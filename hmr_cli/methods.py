@@ -6,6 +6,7 @@ from pkgutil import resolve_name
 from typing import Any
 
 from hmr_core.nn.compute import Precision
+from hmr_core.remembering import Remembering
 from hmr_core.scene import Predictor
 from hmr_core.settings import from_dict
 from hmr_core.training.task import Task
@@ -47,14 +48,16 @@ def method_of(weights: str, *, several_views: bool = False) -> str:
     return "lmt" if any("deconv_layers." in name for name in read_state_dict(Path(weights))) else "bmp"
 
 
-def load_lmt(args: argparse.Namespace, threshold: float | None) -> Any:
-    """Loads LMT as `add_lmt_options` describe it."""
+def load_lmt(args: argparse.Namespace, threshold: float | None, seen_twice: int = 0) -> Any:
+    """Loads LMT as `add_lmt_options` describe it. The first `seen_twice` frames that it is shown will come again."""
     import lmt_jax
 
     precision: Precision = args.precision or "float32"
     weights = args.weights or STARTER
     source = args.single_view or (STARTER if weights == STARTER else None)
     single_view = load_single_view(source, args.body, threshold, precision) if source else None
+    if single_view and seen_twice:
+        single_view = Remembering(single_view, seen_twice)
     fit: dict[str, Any] = {"solver": "adam"} if args.no_regularisers or args.vposer else {}
     fit |= {name: value for name in ("solver", "vposer") if (value := getattr(args, name)) is not None}
     if args.no_regularisers or args.solver == "lm":

@@ -40,7 +40,7 @@ def run_alone(main: Callable[[], int]) -> NoReturn:
             sys.stderr.flush()
             os._exit(statuses[0])
 
-    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")  # or its idle threads spin on the cores that XLA needs
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its products here are small, and its threads spin beside XLA's
     gc.disable()
     started = threading.Timer(_STARTING, settle, [sys.getswitchinterval()])
     sys.setswitchinterval(_SHORT_TURN)  # or a thread that reads files waits long for each turn beside the imports

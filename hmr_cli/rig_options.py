@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from hmr_core.io.calibration import Calibration
     from hmr_core.io.take import Take
 
-_NETWORK_FRAMES = 32
+NETWORK_FRAMES = 32
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -95,10 +95,10 @@ def detect_sample(rig: Rig, network: Any, up: np.ndarray | None = None) -> dict[
     from hmr_core.capture.vertical import estimate_up
     from hmr_core.scene import SceneKey
 
-    first = max(len(rig.take.frames) - _NETWORK_FRAMES, 0) // 2
+    first = max(len(rig.take.frames) - NETWORK_FRAMES, 0) // 2
     up = estimate_up(list(rig.cameras.values())) if up is None else up
     sample: dict[int, Seen] = {}
-    for frame, images in rig.take.images(rig.take.frames[first : first + _NETWORK_FRAMES]):
+    for frame, images in rig.take.images(rig.take.frames[first : first + NETWORK_FRAMES]):
         scene = scene_of(SceneKey("take", sequence=rig.take.name, frame=frame), rig.cameras, images, up)
         if len(scene.views) > 1:
             sample[frame] = {view.source: seen for view, seen in zip(scene.views, network.detect(scene), strict=True)}

@@ -15,7 +15,7 @@ from hmr_cli.options import LMT_OPTIONS, first_given
 from hmr_cli.other_body import Residuals, body_to_refit_to
 from hmr_cli.progress import progress_bar, suggest_encoder
 from hmr_cli.resuming import digest, footage_digest, progress_in
-from hmr_cli.rig_options import Rig, detect_sample, diagnose, open_rig
+from hmr_cli.rig_options import NETWORK_FRAMES, Rig, detect_sample, diagnose, open_rig
 from hmr_cli.rig_results import RigResults
 from hmr_cli.status import DONE
 from hmr_core.bodies import BodyConfig, body_for_weights
@@ -49,7 +49,7 @@ def run(args: argparse.Namespace) -> int:
     if args.weights or not args.keypoints:  # the threshold is for whichever finds the people
         target = body_to_refit_to(args.weights or STARTER, args.body)
         own = argparse.Namespace(**vars(args) | {"body": None}) if target else args
-        network = load_lmt(own, None if args.keypoints else args.threshold)
+        network = load_lmt(own, None) if args.keypoints else load_lmt(own, args.threshold, NETWORK_FRAMES)
     body = target or (network.body if network else body_for_weights(BodyConfig(), args.body))
     up = _look_over(rig, network, up, args.skip_checks)
     method = network.describe() if network else {"method": "keypoints"}

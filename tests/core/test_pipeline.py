@@ -6,6 +6,7 @@ import threading
 import numpy as np
 
 from hmr_core import Camera, Scene, View, draw_people, pipeline
+from hmr_core.remembering import Remembering
 from hmr_core.render import overlay
 from hmr_core.scene import SceneKey
 from tests.capture.clips import Oracle, people_of
@@ -43,3 +44,16 @@ def test_an_open_surface_is_drawn_from_either_side():
     front, back = (draw_people(BLACK, people, np.array([face])).any(-1) for face in ([0, 1, 2], [2, 1, 0]))
     assert front.sum() > 500
     np.testing.assert_array_equal(front, back)
+
+
+def test_the_first_frames_are_looked_at_once_and_never_confused():
+    def scene(frame, source="a", camera=CAMERA):
+        return Scene(SceneKey("take", frame=frame), (View.of(BLACK, source, camera),))
+
+    oracle, turned = Oracle(), dataclasses.replace(CAMERA, rotation=np.diag([-1.0, -1, 1]))
+    remembering = Remembering(oracle, frames=2)
+    first = remembering.predict([scene(3), scene(4), scene(5)])
+    again = remembering.predict([scene(2), scene(3, "b"), scene(3, camera=turned), scene(3), scene(4), scene(5)])
+    assert oracle.seen == [3, 4, 5, 2, 3, 3, 5]
+    for before, after in zip(first, again[3:], strict=True):
+        np.testing.assert_array_equal(before.transl, after.transl)
