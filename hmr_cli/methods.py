@@ -33,7 +33,9 @@ def build_task(config: Any) -> Task:
     if config.method == "lmt" and config.single_view.source and config.model.network.visibility:
         from lmt_jax.task import training_body
 
-        return task_type(config, load_single_view(config.single_view.source, training_body(config)))
+        training_body(config)  # lists every missing file together
+        # The body goes by its file, since BMP's may have a regressor that LMT's lacks.
+        return task_type(config, load_single_view(config.single_view.source, config.body.model))
     return task_type(config)
 
 

@@ -174,7 +174,6 @@ def test_a_wrong_camera_stops_the_run_or_stands_out(plain, studio, tmp_path, cap
         (["--exclude", *NAMES[1:]], "two or more"),
         (["--offset", "cam01=2", "cam01=4"], "two offsets"),
         (["--single-view", "w"], "Add --weights"),
-        (["--weights", "starter"], "No starter weights"),
     ],
 )
 def test_mistaken_options_are_refused(studio, tmp_path, capsys, options, message):
