@@ -1,5 +1,6 @@
 """The comparison with PyTorch: its verdicts, how it survives failures, and that both sides do the same work."""
 
+import dataclasses
 import json
 import time
 
@@ -23,6 +24,7 @@ def test_a_target_is_met_only_against_the_fastest_form_and_with_agreement():
     assert verdict(result("bmp-maps", agree=False, eager=2.5)) == "they disagree"
     assert verdict(result("lmt-training", memory={OURS: 2, EAGER: 2}, eager=1.1)) == "yes"
     assert verdict(result("lmt-training", memory={OURS: 3, EAGER: 2}, eager=1.1)) == "not in memory"
+    assert "busy" in verdict(dataclasses.replace(result("bmp-maps", eager=2.5), busy=0.5))
     assert verdict(result("bmp-maps")) == verdict(Result("bmp-1")) == "failed"
 
 

@@ -12,6 +12,7 @@ from typing import Any
 
 import jax
 import numpy as np
+import psutil
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -94,9 +95,10 @@ class Match:
         products, operations = matrix_products(ROWS[result.row].precision, self._settings.size)
         waited = {name: functools.partial(_finished, call) for name, call in (calls | products).items()}
         seconds = (2 if on_gpu else 10) if self._settings.seconds is None else self._settings.seconds
-        end, rounds = time.monotonic() + seconds, []
-        while len(rounds) < _MIN_ROUNDS or time.monotonic() < end:
+        start, others, rounds = time.monotonic(), _others_seconds(), []
+        while len(rounds) < _MIN_ROUNDS or time.monotonic() < start + seconds:
             rounds.append(one_round(waited, 0 if on_gpu else PAUSE))
+        result.busy = (_others_seconds() - others) / (time.monotonic() - start) / psutil.cpu_count()
         times = {name: [round_[name][0] for round_ in rounds] for name in waited}
         result.rounds, result.limit = len(rounds), operations / min(min(times[name]) for name in products)
         result.best = {name: min(times[name]) for name in self._calls}
@@ -160,6 +162,12 @@ def matrix_products(precision: str, size: str) -> tuple[dict[str, Call], int]:
     matrix = np.random.default_rng(0).random((side, side), np.float32) - 0.5
     ours, theirs = jax.device_put(matrix).astype(precision), tensor(matrix, peer_device()).to(getattr(torch, precision))
     return {"JAX's product": lambda: ours @ ours, "PyTorch's product": lambda: theirs @ theirs}, 2 * side**3
+
+
+def _others_seconds() -> float:
+    """The CPU time of every other process."""
+    machine = psutil.cpu_times()
+    return machine.user + machine.nice + machine.system - time.process_time()
 
 
 def _finished(call: Call) -> Any:

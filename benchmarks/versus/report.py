@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 from benchmarks.versus.rows import EAGER, LEAN_ROWS, OURS, ROWS, Result, Stage
 
+# PyTorch's threads suffer more from other processes than XLA's do, which would flatter us.
+_BUSY = 0.15
 _TABLE = ("Work", "hmr-jax, ms", "PyTorch, ms", "Its fastest form", "Times as fast", "Target", "Met", "Difference")
 _STAGES = ("Row", "Stage", "Share", "hmr-jax, ms", "Eager PyTorch, ms", "GFLOP", "Times the limit")
 
@@ -18,6 +20,7 @@ def line(result: Result) -> str:
     ratio = peers[form] / ours
     lean = result.row not in LEAN_ROWS or result.memory[OURS] <= result.memory.get(EAGER, 0)
     met = "they disagree" if not result.agree else "no" if ratio < row.target else "yes" if lean else "not in memory"
+    met += " (busy machine)" * (result.busy > _BUSY)
     difference = f"{max(result.differences.values()):.0e}"
     return _line(title, _ms(ours), _ms(peers[form]), form, f"{ratio:.2f}", f"{row.target:g}", met, difference)
 
