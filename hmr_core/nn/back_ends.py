@@ -1,9 +1,11 @@
 """Telling the CPU's compiler what the others need not hear."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax import lax
 from jax.experimental.xla_metadata import set_xla_metadata
 from jaxtyping import Array
@@ -31,3 +33,20 @@ computed_once.defvjp(lambda x: (computed_once(x), None), lambda _, gradient: (co
 def _through_a_call(x: Array) -> Array:
     with set_xla_metadata(inlineable="false"):
         return jax.jit(lambda x: x)(x)
+
+
+def map_after(x: Array, function: Callable[[Any], Any], chunks: Any) -> Any:
+    """`lax.map`, whose results take no memory until `x` exists.
+
+    XLA would fill every loop's results with zeros as the program starts, and copy them where the shapes are equal.
+    """
+    function, numbers = jax.jit(function), jnp.arange(len(jax.tree.leaves(chunks)[0]))
+    shapes = jax.eval_shape(function, jax.tree.map(lambda leaf: leaf[0], chunks))
+    unset = jax.tree.map(lambda one: jnp.full((len(numbers), *one.shape), x[(0,) * x.ndim], one.dtype), shapes)
+
+    def step(results: Any, numbered: tuple[Array, Any]) -> tuple[Any, None]:
+        number, chunk = numbered
+        put = functools.partial(lax.dynamic_update_index_in_dim, index=number, axis=0)
+        return jax.tree.map(put, results, function(chunk)), None
+
+    return lax.scan(step, unset, (numbers, chunks))[0]

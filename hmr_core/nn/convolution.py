@@ -5,6 +5,7 @@ become matrix products. Every form puts out the type of its input, to which the 
 """
 
 import functools
+import math
 from typing import NamedTuple
 
 import jax
@@ -17,6 +18,7 @@ from jaxtyping import Array, Float
 from hmr_core.nn import winograd
 from hmr_core.nn.back_ends import per_back_end
 from hmr_core.nn.maps import Sizes, join_maps, split_maps
+from hmr_core.nn.planes import convolve_planes
 from hmr_core.nn.shards import per_shard
 from hmr_core.nn.sparse import SparseMatrix, mix, windows
 from hmr_core.nn.tiles import convolve_volume
@@ -25,6 +27,8 @@ from hmr_core.nn.tiles import convolve_volume
 _MIN_TILES = 32
 # A gather of fewer channels than this does not fill a vector register.
 _MIN_CHANNELS = 8
+# With fewer than this, sums of gathers are slower than transforming whole tiles by matrix products.
+_MIN_PLANE_CHANNELS = 17
 
 
 class Kernel(NamedTuple):
@@ -100,10 +104,17 @@ def _plain(x: Array, weights: Array, stride: int) -> Array:
 
 
 def _volume_on_cpu(x: Array, kernel: Kernel) -> Array:
-    size, *_, inputs, outputs = kernel.weights.shape
-    if size > 1:
-        return per_shard(convolve_volume, x, kernel.weights)
-    return (x.reshape(-1, inputs) @ kernel.weights.reshape(inputs, outputs)).reshape(*x.shape[:-1], outputs)
+    (batch, depth, *sides, inputs), (size, *_, outputs) = x.shape, kernel.weights.shape
+    if size == 1:
+        return (x.reshape(-1, inputs) @ kernel.weights.reshape(inputs, outputs)).reshape(*x.shape[:-1], outputs)
+    if size > 3 or batch * math.prod(math.ceil(side / winograd.TILE) for side in (depth, *sides)) >= _MIN_TILES:
+        by_planes = size == 3 and min(inputs, outputs) >= _MIN_PLANE_CHANNELS
+        return per_shard(convolve_planes if by_planes else convolve_volume, x, kernel.weights)
+    # Each slice of a small volume is a map, whose channels include those of its neighbours.
+    padded = jnp.pad(x, ((0, 0), (1, 1), (0, 0), (0, 0), (0, 0)))
+    maps = jnp.concatenate([padded[:, shift : shift + depth] for shift in range(3)], axis=-1)
+    weights = jnp.moveaxis(kernel.weights, 0, 2).reshape(3, 3, -1, outputs)
+    return _on_cpu(maps.reshape(-1, *maps.shape[2:]), Kernel(weights), 1).reshape(*x.shape[:-1], outputs)
 
 
 def _enlarge_on_cpu(x: Array, weights: Array) -> Array:

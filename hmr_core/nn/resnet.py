@@ -90,7 +90,6 @@ class ResNet(nn.Module):
                 stride = 2 if stage > 0 and index == 0 else 1
                 name = _block_name(stage, index)
                 x = run(Block(config.widths[stage], stride, config.bottleneck, live and not frozen, name=name), x)
-                x = computed_once(x)
             if frozen:
                 x = jax.lax.stop_gradient(x)
             features[config.strides[stage]] = x
@@ -119,7 +118,7 @@ class Block(nn.Module):
             y = last_layer(self.width, 3, name="conv2")(y)
         if self.stride > 1 or x.shape[-1] != y.shape[-1]:
             x = layer(y.shape[-1], 1, self.stride, name="shortcut")(x)
-        return nn.relu(x + y)
+        return computed_once(nn.relu(x + y))
 
 
 def _block_name(stage: int, index: int) -> str:

@@ -15,8 +15,8 @@ from hmr_core.nn.compute import widened
 Transform = tuple[Float[np.ndarray, "points parts inputs"], ...]
 """A matrix for each axis in turn. The parts of one (real and imaginary) lead the inputs of the next."""
 
-# By tile. Points near 1 and their inverses round several times less than the customary integers.
-_POINTS = {2: (0, 1, -1), 4: (0, 2 / 3, -2 / 3, 3 / 2, -3 / 2)}
+# Points near 1 and their inverses round several times less than the customary integers.
+_POINTS = (0, 2 / 3, -2 / 3, 3 / 2, -3 / 2)
 
 
 class Scheme(NamedTuple):
@@ -28,25 +28,21 @@ class Scheme(NamedTuple):
     tiles: Transform
 
 
-def toom_cook_matrices(tile: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Winograd's (points, inputs) matrices for one axis of a window, of a kernel of size 3, and of a tile."""
+@functools.cache
+def toom_cook(axes: int) -> Scheme:
+    """Winograd's scheme for kernels of size 3 and tiles of 4."""
 
     def powers(count: int) -> np.ndarray:
-        return np.vstack([np.vander(_POINTS[tile], count, increasing=True), np.eye(count)[-1]])
+        return np.vstack([np.vander(_POINTS, count, increasing=True), np.eye(count)[-1]])
 
-    window = np.linalg.inv(powers(tile + 2)).T
-    return np.where(np.abs(window) < 1e-9, 0, window), powers(3), powers(tile)
-
-
-@functools.cache
-def toom_cook(tile: int, axes: int) -> Scheme:
-    """Winograd's scheme for kernels of size 3. With tiles of 4, a voxel takes 3.4 products instead of 27."""
-    return Scheme(tile, *((matrix[:, None],) * axes for matrix in toom_cook_matrices(tile)))
+    windows = np.linalg.inv(powers(6)).T
+    matrices = np.where(np.abs(windows) < 1e-9, 0, windows), powers(3), powers(4)
+    return Scheme(4, *((matrix[:, None],) * axes for matrix in matrices))
 
 
 @functools.cache
 def fourier(tile: int, size: int, axes: int) -> Scheme:
-    """The scheme for larger kernels, where Winograd's rounds badly. At size 7, a voxel takes 9.2 products of 343."""
+    """The scheme for larger kernels, where Winograd's rounds badly. A voxel takes 4 to 9 products of 7³."""
     period = tile + size - 1
     # Real inputs have conjugate halves: the first axis keeps one, and counts it twice.
     half = np.arange(period // 2 + 1)
@@ -81,6 +77,11 @@ def contract(x: Float[Array, "points rows columns"], transform: Transform) -> Fl
         left //= len(matrix)
         y = _multiply(matrix.reshape(-1, matrix.shape[-1]).T, y, left)
     return y.reshape(-1, *x.shape[1:])
+
+
+def mirrored(weights: Array) -> Array:
+    """The kernel of the convolution that carries gradients back."""
+    return jnp.flip(weights, range(weights.ndim - 2)).swapaxes(-1, -2)
 
 
 def _multiply(matrix: np.ndarray, x: Array, blocks: int) -> Array:

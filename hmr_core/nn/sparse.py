@@ -61,6 +61,11 @@ mix.defvjp(
 )
 
 
+def take(table: Array, rows: Array | np.ndarray) -> Array:
+    """Returns rows that are known to exist. Unlike `mix`, its gradient is a scatter."""
+    return table.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
 def windows(side: int, size: int, stride: int, padding: int, count: int) -> scipy.sparse.csr_array:
     """The (count·size, side) matrix that lists the samples under each sliding window. Padding reads as zero."""
     positions = (np.arange(count)[:, None] * stride + np.arange(size) - padding).ravel()

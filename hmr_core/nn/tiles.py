@@ -8,10 +8,10 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from hmr_core.nn.schemes import Scheme, contract, expand, fourier, toom_cook
+from hmr_core.nn.back_ends import map_after
+from hmr_core.nn.schemes import Scheme, contract, expand, fourier, mirrored, toom_cook
+from hmr_core.nn.sparse import take
 
-# With fewer tiles of 4 than this, transforming the kernel costs more than they save over tiles of 2.
-_MIN_TILES = 32
 # Two megabytes: the arrays of a chunk stay in the cache, and each product is still worth sharing among threads.
 _CHUNK_NUMBERS = 2**19
 
@@ -27,14 +27,14 @@ def convolve_volume(
     def convolve_chunk(corners: Array) -> Array:
         return contract(expand(tiling.windows(cells, corners), scheme.windows) @ kernel, scheme.tiles).astype(x.dtype)
 
-    return tiling.joined(lax.map(convolve_chunk, tiling.corners))
+    return tiling.joined(map_after(x, convolve_chunk, tiling.corners))
 
 
 def _gradients(saved: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
     """The input's gradient is a convolution with the mirrored kernel, and the kernel's shares its windows."""
     x, weights = saved
     tiling = _Tiling(x.shape, weights.shape)
-    scheme, kernel = tiling.scheme, _transformed(_mirrored(weights), tiling.scheme)
+    scheme, kernel = tiling.scheme, _transformed(mirrored(weights), tiling.scheme)
     cells, gradient_cells = tiling.padded(x), tiling.padded(gradient)
 
     def pull_back(total: Array, corners: Array) -> tuple[Array, Array]:
@@ -44,8 +44,8 @@ def _gradients(saved: tuple[Array, Array], gradient: Array) -> tuple[Array, Arra
         return total + jnp.einsum("pto,pti->poi", windows, tiles), chunk
 
     total, chunks = lax.scan(pull_back, jnp.zeros_like(kernel), tiling.corners)
-    mirrored = contract(total, scheme.kernels).reshape(weights.swapaxes(-1, -2).shape)
-    return tiling.joined(chunks), _mirrored(mirrored).astype(weights.dtype)
+    kernel_gradient = contract(total, scheme.kernels).reshape(weights.swapaxes(-1, -2).shape)
+    return tiling.joined(chunks), mirrored(kernel_gradient).astype(weights.dtype)
 
 
 convolve_volume.defvjp(lambda x, weights: (convolve_volume(x, weights), (x, weights)), _gradients)
@@ -56,11 +56,8 @@ class _Tiling:
 
     def __init__(self, shape: tuple[int, ...], kernel_shape: tuple[int, ...]) -> None:
         (batch, *sides, _), (size, *_, inputs, outputs) = shape, kernel_shape
-        if size > 3:
-            self.scheme = fourier(8, size, len(sides))
-        else:
-            few = batch * math.prod(math.ceil(side / 4) for side in sides) < _MIN_TILES
-            self.scheme = toom_cook(2 if few else 4, len(sides))
+        fourier_tile = 16 if min(sides) > 48 else 8  # Larger tiles overlap less, but need a larger kernel.
+        self.scheme = fourier(fourier_tile, size, len(sides)) if size > 3 else toom_cook(len(sides))
         tile = self.scheme.tile
         self._shape, self._margin = shape[:-1], size // 2
         self._counts = [math.ceil(side / tile) for side in sides]
@@ -96,20 +93,12 @@ class _Tiling:
             number = number * count + lax.div(index, self.scheme.tile)
             cell = cell * self.scheme.tile + lax.rem(index, self.scheme.tile)
         rows = (lax.div(number, chunk) * cells + cell) * chunk + lax.rem(number, chunk)
-        return _take(chunks.reshape(-1, channels), rows)
+        return take(chunks.reshape(-1, channels), rows)
 
     def _cubes(self, cells: Array, corners: Array, start: int, side: int) -> Array:
         offsets = np.indices((side,) * len(self._counts)).reshape(len(self._counts), -1, 1) + start
-        return _take(cells, np.ravel_multi_index(tuple(offsets), self._padded_sides) + corners)
-
-
-def _take(table: Array, rows: Array) -> Array:
-    return table.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
+        return take(cells, np.ravel_multi_index(tuple(offsets), self._padded_sides) + corners)
 
 
 def _transformed(weights: Array, scheme: Scheme) -> Array:
     return expand(weights.reshape(-1, *weights.shape[-2:]), scheme.kernels)
-
-
-def _mirrored(weights: Array) -> Array:
-    return jnp.flip(weights, range(weights.ndim - 2)).swapaxes(-1, -2)

@@ -17,17 +17,17 @@ from jaxtyping import Array, Float
 from hmr_core.nn.back_ends import computed_once
 from hmr_core.nn.compute import widened
 from hmr_core.nn.maps import Sizes
-from hmr_core.nn.schemes import toom_cook_matrices
+from hmr_core.nn.schemes import toom_cook
 from hmr_core.nn.sparse import SparseMatrix, mix, windows
 
-_TILE = 4
-_WINDOW = 6
-_INPUT, _KERNEL, _OUTPUT = toom_cook_matrices(_TILE)
+TILE = 4
+WINDOW = 6
+_INPUT, _KERNEL, _OUTPUT = (matrix[:, 0] for (matrix,) in toom_cook(1)[1:])
 
 
 def count_tiles(sizes: Sizes) -> int:
     """How many tiles cover the maps."""
-    return sum(math.ceil(height / _TILE) * math.ceil(width / _TILE) for height, width in sizes)
+    return sum(math.ceil(height / TILE) * math.ceil(width / TILE) for height, width in sizes)
 
 
 @jax.jit
@@ -50,6 +50,17 @@ def convolve_tiles(
     return _separably(products, *plan.tiles).astype(cells.dtype)
 
 
+def transform_windows(side: int) -> scipy.sparse.sparray:
+    """The matrix from an axis of the inputs to (tile, point)."""
+    count = math.ceil(side / TILE)
+    return scipy.sparse.kron(scipy.sparse.eye_array(count), _INPUT) @ windows(side, WINDOW, TILE, 1, count)
+
+
+def transform_tiles(side: int) -> scipy.sparse.sparray:
+    """The transpose of the matrix from (tile, point) to an axis of the outputs."""
+    return scipy.sparse.kron(scipy.sparse.eye_array(math.ceil(side / TILE)), _OUTPUT, "csr")[:, :side]
+
+
 def _separably(x: Array, vertical: SparseMatrix, horizontal: SparseMatrix) -> Array:
     return mix(computed_once(mix(x, vertical)), horizontal)
 
@@ -67,21 +78,16 @@ def _plan(sizes: Sizes) -> _Plan:
     vertical, horizontal, point_of_row, slot_of_cell = [], [], [], []
     total, first_tile = count_tiles(sizes), 0
     for height, width in sizes:
-        down, across = math.ceil(height / _TILE), math.ceil(width / _TILE)
-        vertical.append(kron(_transform_axis(height), eye(width)))
-        horizontal.append(kron(eye(down * _WINDOW), _transform_axis(width)))
-        _, point_y, _, point_x = np.indices((down, _WINDOW, across, _WINDOW)).reshape(4, -1)
-        point_of_row.append(point_y * _WINDOW + point_x)
-        (tile_y, tile_x), (y, x) = np.divmod(np.indices((height, width)).reshape(2, -1), _TILE)
-        slot_of_cell.append((y * _TILE + x) * total + first_tile + tile_y * across + tile_x)
+        down, across = math.ceil(height / TILE), math.ceil(width / TILE)
+        vertical.append(kron(transform_windows(height), eye(width)))
+        horizontal.append(kron(eye(down * WINDOW), transform_windows(width)))
+        _, point_y, _, point_x = np.indices((down, WINDOW, across, WINDOW)).reshape(4, -1)
+        point_of_row.append(point_y * WINDOW + point_x)
+        (tile_y, tile_x), (y, x) = np.divmod(np.indices((height, width)).reshape(2, -1), TILE)
+        slot_of_cell.append((y * TILE + x) * total + first_tile + tile_y * across + tile_x)
         first_tile += down * across
     by_point = np.argsort(np.concatenate(point_of_row), kind="stable")
     to_points = scipy.sparse.block_diag(vertical), scipy.sparse.block_diag(horizontal, "csr")[by_point]
-    to_slots = kron(eye(_TILE), kron(_OUTPUT.T, eye(total)), "csr")
-    to_cells = kron(_OUTPUT.T, eye(_WINDOW * total)), to_slots[np.concatenate(slot_of_cell)]
+    to_slots = kron(eye(TILE), kron(_OUTPUT.T, eye(total)), "csr")
+    to_cells = kron(_OUTPUT.T, eye(WINDOW * total)), to_slots[np.concatenate(slot_of_cell)]
     return _Plan(*((SparseMatrix(first), SparseMatrix(second)) for first, second in (to_points, to_cells)))
-
-
-def _transform_axis(side: int) -> scipy.sparse.sparray:
-    count = math.ceil(side / _TILE)
-    return scipy.sparse.kron(scipy.sparse.eye_array(count), _INPUT) @ windows(side, _WINDOW, _TILE, 1, count)

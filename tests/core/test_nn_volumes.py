@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from hmr_core.nn import convolution
+from hmr_core.nn import convolution, planes
 from hmr_core.nn.back_ends import computed_once
 from hmr_core.nn.convolution import Kernel, convolve, enlarge
 from hmr_core.nn.pooling import max_pool
@@ -24,16 +24,19 @@ def assert_both_forms_agree(function, x, weights):
 
 
 @pytest.mark.parametrize(
-    ("shape", "size"),
+    ("shape", "size", "outputs"),
     [
-        pytest.param((3, 9, 7, 6, 2), 3, id="tiles of four"),
-        pytest.param((1, 3, 1, 4, 2), 3, id="tiles of two"),
-        pytest.param((1, 9, 3, 10, 2), 7, id="fourier"),
-        pytest.param((2, 3, 2, 4, 2), 1, id="pointwise"),
+        pytest.param((3, 9, 7, 6, 2), 3, 3, id="tiles"),
+        pytest.param((3, 9, 7, 6, 17), 3, 18, id="planes"),
+        pytest.param((1, 3, 1, 4, 2), 3, 3, id="slices as maps"),
+        pytest.param((1, 9, 3, 10, 2), 7, 3, id="fourier"),
+        pytest.param((2, 3, 2, 4, 2), 1, 3, id="pointwise"),
     ],
 )
-def test_every_form_equals_the_plain_convolution_of_a_volume(shape, size):
-    assert_both_forms_agree(convolve, normal(*shape), normal(size, size, size, shape[-1], 3))
+def test_every_form_equals_the_plain_convolution_of_a_volume(shape, size, outputs, monkeypatch):
+    monkeypatch.setattr(planes, "_CHUNK_NUMBERS", 1)  # So that there are several chunks, of several planes each.
+    monkeypatch.setattr(planes, "_MIN_ROWS", 12)
+    assert_both_forms_agree(convolve, normal(*shape), normal(size, size, size, shape[-1], outputs))
 
 
 @pytest.mark.parametrize(("shape", "size"), [((2, 3, 5, 4), 4), ((2, 3, 2, 4, 4), 2)])
