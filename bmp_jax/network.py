@@ -26,6 +26,9 @@ MEAN_CHANNELS = 157
 DISCRIMINATOR = "discriminator"
 """The entry of a run's "params" that only training uses."""
 
+# Multiply-adds in the mesh tower below which sparing them is not worth compiling the tower twice.
+_WORTH_SKIPPING = 2**32
+
 Maps = list[Float[Array, "batch _ _ _"]]
 
 
@@ -109,8 +112,8 @@ class Network(nn.Module):
 
     def __call__(self, inputs: Float[Array, "batch height width 3"], train: bool = False) -> tuple[Maps, Maps]:
         """Returns each level's person logits (batch, G, G, 1) and mesh vectors (batch, G, G, C), means included."""
-        person, mesh = self._predict(inputs, None, train)
-        return split_maps(person, self.config.sizes), split_maps(mesh, self.config.sizes)
+        features, sizes = self.features(inputs, train), self.config.sizes
+        return split_maps(self.people(features), sizes), split_maps(self.meshes(features), sizes)
 
     def at_cells(
         self, inputs: Float[Array, "batch height width 3"], cells: Int[Array, "batch n"], train: bool = False
@@ -119,13 +122,21 @@ class Network(nn.Module):
 
         Cells are numbered row by row, one level after another.
         """
-        person, mesh = self._predict(inputs, cells, train)
-        return person[..., 0], mesh
+        features = self.features(inputs, train)
+        return self.people(features)[..., 0], self.meshes(features, cells)
 
-    def _predict(self, inputs: Array, cells: Array | None, train: bool) -> tuple[Array, Array]:
+    def features(self, inputs: Array, train: bool = False) -> Float[Array, "batch cells channels"]:
+        """Returns what both towers read."""
         features = self.compute.cast(self.vit(inputs)) if self.config.vit.pretrained else self.backbone(inputs, train)
-        person, mesh = self.head(join_maps(self.pyramid(features)), cells)
-        return person, mesh + jnp.pad(self.mean.value, (0, mesh.shape[-1] - MEAN_CHANNELS))
+        return join_maps(self.pyramid(features))
+
+    def people(self, features: Array) -> Float[Array, "batch cells 1"]:
+        return self.head.people(features)
+
+    def meshes(self, features: Array, cells: Array | None = None, skipped: int = 0) -> Float[Array, "batch _ channels"]:
+        """Returns the mesh vectors of the chosen cells, or of all, without the `skipped` finest levels."""
+        mesh = self.head.meshes(features, cells, skipped)
+        return mesh + jnp.pad(self.mean.value, (0, mesh.shape[-1] - MEAN_CHANNELS))
 
 
 class _Resized(nn.Module):
@@ -146,24 +157,34 @@ class _Head(nn.Module):
     compute: Compute
 
     @nn.compact
-    def __call__(self, features: Float[Array, "batch cells channels"], cells: Array | None) -> tuple[Array, Array]:
-        config, sizes, run = self.config, self.config.sizes, self.compute.run
-
-        person = features
-        for index in range(config.person_depth):
-            person = nn.relu(run(ConvGroupNorm(config.person_channels, name=f"person{index}"), person, sizes))
+    def people(self, features: Float[Array, "batch cells channels"]) -> Array:
+        config = self.config
+        person = self._tower("person", features, config.person_channels, config.person_depth, config.sizes)
         # Every cell starts at a probability of 1%, as the focal loss needs.
         person_output = Conv(1, 3, 0.01, -math.log(99), name="person_output")
-        person = person_output(widened(person), functools.partial(convolve_maps, sizes=sizes))
+        return person_output(widened(person), functools.partial(convolve_maps, sizes=config.sizes))
 
+    @nn.compact
+    def meshes(self, features: Float[Array, "batch cells channels"], cells: Array | None, skipped: int) -> Array:
+        config = self.config
         coordinates = jnp.broadcast_to(_coordinates(config.grids), (*features.shape[:2], 2))
         mesh = jnp.concatenate([features, coordinates], axis=-1, dtype=features.dtype)
-        for index in range(config.mesh_depth):
-            mesh = nn.relu(run(ConvGroupNorm(config.mesh_channels, name=f"mesh{index}"), mesh, sizes))
+        mesh = mesh[:, _count_cells(config.grids[:skipped]) :]
+        mesh = self._tower("mesh", mesh, config.mesh_channels, config.mesh_depth, config.sizes[skipped:])
         if cells is not None:
             mesh = jnp.take_along_axis(mesh, cells[..., None], axis=1, mode="clip")
         mesh_output = Conv(config.output_channels, 1, 0.001, name="mesh_output")
-        return person, mesh_output(widened(mesh)[:, None])[:, 0]
+        return mesh_output(widened(mesh)[:, None])[:, 0]
+
+    @nn.nowrap
+    def _tower(self, name: str, x: Array, channels: int, depth: int, sizes: Sizes) -> Array:
+        for index in range(depth):
+            x = nn.relu(self.compute.run(ConvGroupNorm(channels, name=f"{name}{index}"), x, sizes))
+        return x
+
+
+def _count_cells(grids: tuple[int, ...]) -> int:
+    return sum(grid**2 for grid in grids)
 
 
 def _coordinates(grids: tuple[int, ...]) -> Float[np.ndarray, "cells 2"]:
@@ -190,3 +211,29 @@ def infer(
 ) -> tuple[Maps, Maps]:
     """Returns the maps of `Network`, faster. Jit it with `config` and `precision` static, but not `prepared`."""
     return Network(config, Compute(precision)).apply(prepared, inputs)  # type: ignore[return-value]
+
+
+def infer_where_likely(
+    config: NetworkConfig, prepared: Any, inputs: Array, precision: Precision, min_probability: float
+) -> tuple[Maps, Maps]:
+    """Returns the maps of `infer`, but mesh vectors may be stand-ins at cells of no more than `min_probability`.
+
+    The finest levels hold most of the cells, and only small people. Without any, the mesh tower leaves them out.
+    """
+    counts = [_count_cells(config.grids[:level]) for level in range(len(config.grids) + 1)]
+    skipped = next(level for level, count in enumerate(counts) if 3 * count >= 2 * counts[-1])
+    fine = counts[skipped]
+    if skipped == len(config.grids) or 9 * fine * config.mesh_depth * config.mesh_channels**2 < _WORTH_SKIPPING:
+        return infer(config, prepared, inputs, precision)
+    apply: Any = functools.partial(Network(config, Compute(precision)).apply, prepared)
+
+    def coarse_meshes(features: Array) -> Array:
+        mesh = apply(features, skipped=skipped, method="meshes")
+        return jnp.concatenate([jnp.repeat(mesh[:, :1], fine, axis=1), mesh], axis=1)
+
+    features = apply(inputs, method="features")
+    person = apply(features, method="people")
+    # The margin covers the rounding of an average with the mirror image.
+    anyone_small = (jax.nn.sigmoid(person[:, :fine]) > 0.99 * min_probability).any()
+    mesh = jax.lax.cond(anyone_small, functools.partial(apply, method="meshes"), coarse_meshes, features)
+    return split_maps(person, config.sizes), split_maps(mesh, config.sizes)

@@ -200,7 +200,8 @@ def _detect(
     intrinsics: Array,
 ) -> Detections:
     canvases = jnp.stack([canvas, canvas[:, ::-1]]) if config.flip else canvas[None]
-    maps = zip(*network.infer(model.network, prepared, normalise(canvases), precision), strict=True)
+    least = max(config.min_probability, config.min_score)  # A score never exceeds its probability.
+    maps = zip(*network.infer_where_likely(model.network, prepared, normalise(canvases), precision, least), strict=True)
     levels = [average_with_mirror(model, skeleton, *both) if config.flip else (both[0][0], both[1][0]) for both in maps]
     person, mesh = map(list, zip(*levels, strict=True))
     return decode(model, config, skeleton, person, mesh, intrinsics)

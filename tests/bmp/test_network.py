@@ -12,6 +12,7 @@ import jax
 import numpy as np
 import pytest
 
+from bmp_jax import network
 from bmp_jax.network import Network, NetworkConfig, infer, prepare, trainable
 from bmp_jax.pyramid import Pyramid
 from hmr_core.nn.resnet import ResNetConfig
@@ -92,6 +93,18 @@ def test_prepared_weights_give_the_same_maps_for_an_image_alone(variables, apply
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b[2:3], atol=2e-4), alone, apply(variables, IMAGES))
 
 
+def test_the_mesh_tower_leaves_out_the_finest_level_unless_someone_may_be_there(variables, apply, monkeypatch):
+    monkeypatch.setattr(network, "_WORTH_SKIPPING", 0)
+    person, mesh = apply(variables, IMAGES)
+    likeliest = jax.nn.sigmoid(person[0].max())
+    infer_above = jax.jit(functools.partial(network.infer_where_likely, CONFIG, variables, IMAGES, "float32"))
+    assert_close = functools.partial(np.testing.assert_allclose, atol=2e-4)
+    jax.tree.map(assert_close, infer_above(0.999 * likeliest), (person, mesh))
+    same_person, (stand_ins, coarse) = infer_above(1.02 * likeliest)
+    jax.tree.map(assert_close, (same_person, coarse), (person, mesh[1]))
+    assert not np.ptp(stand_ins, axis=(1, 2)).any()
+
+
 def test_training_reaches_exactly_the_trainable_layers(variables):
     gradients, state = jax.jit(jax.grad(loss, has_aux=True))(variables["params"], variables, IMAGES, CELLS)
     assert jax.tree.map(lambda x: bool(np.any(x)), jax.device_get(gradients)) == trainable(CONFIG, variables["params"])
@@ -100,7 +113,7 @@ def test_training_reaches_exactly_the_trainable_layers(variables):
     assert moved == {"layer2_0"}
 
 
-@pytest.mark.parametrize("grid", [3, 11], ids=["resampled first", "convolved first"])
+@pytest.mark.parametrize("grid", [3, 5, 11], ids=["resampled first", "between the layers", "convolved first"])
 def test_the_pyramid_equals_pytorchs_layers_on_odd_sizes(grid):
     torch = pytest.importorskip("torch")
     functional, random = torch.nn.functional, np.random.default_rng(2)
