@@ -1,9 +1,9 @@
 """Every setting of Body Meshes as Points. The defaults are the paper's network; configs/bmp.py has its recipe."""
 
 import dataclasses
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from bmp_jax.look import LookConfig
 from bmp_jax.network import NetworkConfig
@@ -127,6 +127,21 @@ class DecodeConfig:
 
 
 @dataclasses.dataclass(frozen=True)
+class CacheConfig:
+    """Training on a frozen ViT's stored features, for machines on which it is most of a step's cost.
+
+    Attributes:
+        examples: How many there are in all. 0 means that every example is new, and nothing is stored.
+        scenes: The second look's crops of an example come from this many scenes, since crops cost less than canvases.
+        dropout: The share of the features' channels that each step leaves out.
+    """
+
+    examples: NonNegativeInt = 0
+    scenes: PositiveInt = 3
+    dropout: Annotated[float, Field(ge=0, lt=1)] = 0.2
+
+
+@dataclasses.dataclass(frozen=True)
 class BmpConfig:
     """A whole run.
 
@@ -161,7 +176,11 @@ class BmpConfig:
     decode: DecodeConfig = DecodeConfig()
     benchmark_level: str = "full"
     look_augment: AugmentConfig = dataclasses.field(default=AugmentConfig(0.5, (0.78, 1.3), 0.08, 0.25, turn=11.0))
+    cache: CacheConfig = CacheConfig()
 
     def __post_init__(self) -> None:
+        vit, look = self.model.network.vit, self.model.look
+        if self.cache.examples and (not vit.pretrained or vit.rank or (look.side and look.rank)):
+            raise ValueError("cache.examples needs a ViT that stays as it is: one whose ranks are 0")
         if 0 < self.crop < 1:
             raise ValueError(f"crop is the crop's side over the box's, such as 1.2, or else 0; not {self.crop}")

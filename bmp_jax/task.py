@@ -12,6 +12,7 @@ from bmp_jax.checkpoints import read_weights, start_from
 from bmp_jax.config import BmpConfig
 from bmp_jax.discriminator import Discriminator
 from bmp_jax.examples import ExampleBuilder
+from bmp_jax.feature_cache import FeatureCache, thinned
 from bmp_jax.look import LOOK
 from bmp_jax.losses import look_terms, loss_terms
 from bmp_jax.meshes import mean_vector
@@ -51,7 +52,8 @@ class BmpTask:
         self._build = ExampleBuilder(config, self._body, adapts=bool(self._scenes.datasets))
         _warn_of_unused_terms(config, self._scenes, self._body)
         self._network = Network(config.model.network)
-        record = dataclasses.asdict(dataclasses.replace(config, data=self._scenes.record))
+        recorded = dataclasses.replace(config, data=self._scenes.record)
+        record = dataclasses.asdict(recorded)
         seen = [self._scenes.seen, self._build.pseudo.seen if self._build.pseudo else {}]
         # A resumed run no longer needs the weights that it started from, and remembers what they saw.
         if config.start_from and _start(config).exists():
@@ -59,8 +61,12 @@ class BmpTask:
         self.provenance = Provenance(record, self._body.fingerprint, merge_seen(*seen), rest_keypoints(self._body))
         self._pretrained = load_pretrained(config.model.network.vit)
         self.constants = self._body, self._body.keypoint_model("superset"), self._pretrained
+        self.cache = FeatureCache(recorded, self._pretrained, self._new_example) if config.cache.examples else None
 
     def example(self, seed: int, step: int, slot: int) -> Example:
+        return (self.cache.draw if self.cache else self._new_example)(seed, step, slot)
+
+    def _new_example(self, seed: int, step: int, slot: int) -> Example:
         scene, rng = self._scenes.draw(seed, step, slot)
         return self._build(rng, scene)
 
@@ -118,15 +124,19 @@ class BmpTask:
     ) -> tuple[dict[str, jax.Array], Variables]:
         config, (body, skeleton, pretrained) = self.config, constants
         compute, variables = Compute(config.train.precision, config.train.remat), variables | pretrained
+        inputs = thinned(key, batch.image, config.cache.dropout) if self.cache else normalise(batch.image)
         (logits, vectors), state = self._network.clone(compute=compute).apply(
-            variables, normalise(batch.image), batch.cells, train=True, method="at_cells", mutable=["batch_stats"]
+            variables, inputs, batch.cells, train=True, method="at_cells", mutable=["batch_stats"]
         )
         settings = config.model, config.loss, body, skeleton
         terms = loss_terms(*settings, logits, vectors, batch, variables["params"].get(DISCRIMINATOR))
         if batch.looks:
             crops = jax.tree.map(lambda field: field.reshape(-1, *field.shape[2:]), batch.looks)
             own = variables | {"params": variables["params"][LOOK]}
-            looked: Any = look_network(config.model, compute).apply(own, crops.image, crops.hints)
+            inputs = (
+                thinned(jax.random.fold_in(key, 1), crops.image, config.cache.dropout) if self.cache else crops.image
+            )
+            looked: Any = look_network(config.model, compute).apply(own, inputs, crops.hints)
             terms |= look_terms(*settings, looked, crops)
         return terms, dict(state)
 

@@ -31,7 +31,7 @@ _ABSENT_WEIGHT = 0.15
 
 
 class Landmarks(nn.Module):
-    """RGB crops to the ViT's vectors and the heatmaps' log-probabilities."""
+    """RGB crops, or DINOv2's stored features of them, to the ViT's vectors and the heatmaps' log-probabilities."""
 
     config: VitConfig
     compute: Compute = Compute()
@@ -40,9 +40,11 @@ class Landmarks(nn.Module):
     def __call__(
         self, crops: UInt8[Array, "batch height width 3"], hints: Float[Array, "batch 3 2"] | None = None
     ) -> tuple[Float[Array, "batch rows columns channels"], Float[Array, "batch _ _ 24"]]:
-        inputs = (jnp.asarray(crops, float) - jnp.array(ResNet.mean)) / jnp.array(ResNet.std)
+        inputs, grid = crops, np.array(crops.shape[1:3])
+        if crops.shape[-1] == 3:
+            inputs, grid = (jnp.asarray(crops, float) - jnp.array(ResNet.mean)) / jnp.array(ResNet.std), grid // PATCH
         hints = jnp.full((len(crops), len(HINTS), 2), NO_HINT) if hints is None else hints
-        marks = _gaussians(hints, np.floor_divide(crops.shape[1:3], PATCH), PATCH, _HINT_SPREAD)
+        marks = _gaussians(hints, grid, PATCH, _HINT_SPREAD)
         tokens = Vit(self.config, self.compute, name="vit")(inputs, marks)
         dtype = self.compute.cast(tokens).dtype
         hidden = nn.gelu(nn.Dense(2 * self.config.width, dtype=dtype, name="hidden")(tokens))

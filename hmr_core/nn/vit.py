@@ -64,20 +64,20 @@ class Vit(nn.Module):
     def __call__(
         self, inputs: Float[Array, "batch height width 3"], marks: Float[Array, "batch rows columns _"] | None = None
     ) -> Float[Array, "batch rows columns channels"]:
-        """`marks` are further values for each patch, which both DINOv2 and the neck are told."""
-        config, (batch, height, width, _) = self.config, inputs.shape
-        if height % PATCH or width % PATCH:
-            raise InputError(f"A ViT needs sides that are multiples of {PATCH}, not {width}x{height}.")
-        grid = batch, height // PATCH, width // PATCH
+        """`marks` are further values for each patch, which both DINOv2 and the neck are told.
+
+        Without adapters, `inputs` may be what `tapped` made of the images earlier.
+        """
+        config, (batch, height, width, channels) = self.config, inputs.shape
         adapters, nudge = _Adapters(config, name=ADAPTERS)(marks) if config.rank else ({}, None)
-        if self.is_initializing():
-            taps = jnp.zeros((batch, grid[1] * grid[2], _TAPS * config.channels))
+        if channels != 3:
+            taps = inputs
+        elif self.is_initializing():
+            taps = jnp.zeros((batch, height // PATCH, width // PATCH, _TAPS * config.channels))
         else:
             assert self.scope
-            vit = self.scope.root.get_variable(PRETRAINED, "vit")
-            tapped = config.layers - 1 - np.arange(_TAPS)[::-1] * config.layers // (2 * _TAPS - 2)
-            layers = layer_outputs(vit, inputs, self.compute, adapters, nudge)
-            taps = jnp.concatenate([_normalised(layers[layer, :, 1:]) for layer in tapped], -1)
+            taps = tapped(self.scope.root.get_variable(PRETRAINED, "vit"), inputs, self.compute, adapters, nudge)
+        grid, taps = taps.shape[:3], taps.reshape(batch, -1, taps.shape[-1])
         dtype = self.compute.cast(taps).dtype
         tokens = widened(nn.Dense(config.width, dtype=dtype, name="taps")(taps))
         if marks is not None:
@@ -119,6 +119,23 @@ class _Adapters(nn.Module):
         if marks is None:
             return factors, None
         return factors, 0.1 * marks @ self.param("marks", zeros, (marks.shape[-1], config.channels))
+
+
+def tapped(
+    vit: Mapping[str, Any],
+    inputs: Float[Array, "batch height width 3"],
+    compute: Compute,
+    adapters: _Layer,
+    nudge: Array | None = None,
+) -> Float[Array, "batch rows columns channels"]:
+    """Returns what the neck reads of DINOv2."""
+    batch, height, width, _ = inputs.shape
+    if height % PATCH or width % PATCH:
+        raise InputError(f"A ViT needs sides that are multiples of {PATCH}, not {width}x{height}.")
+    layers = layer_outputs(vit, inputs, compute, adapters, nudge)
+    chosen = len(layers) - 1 - np.arange(_TAPS)[::-1] * len(layers) // (2 * _TAPS - 2)
+    taps = jnp.concatenate([_normalised(layers[layer, :, 1:]) for layer in chosen], -1)
+    return taps.reshape(batch, height // PATCH, width // PATCH, -1)
 
 
 def layer_outputs(
