@@ -51,7 +51,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             record = {"settings": dataclasses.asdict(settings), "results": list(map(dataclasses.asdict, found))}
             file.write_text(json.dumps(record, indent=1))
     print(report.page(found))
-    return int(not all(result.agree and result.best for result in found))
+    return int(not all(result.skipped or (result.agree and result.best) for result in found))
 
 
 if __name__ == "__main__":

@@ -16,7 +16,8 @@ def line(result: Result) -> str:
     title = row.title + f", batch of {result.batch}" * bool(result.memory)
     ours, form = result.best.get(OURS), min(peers, key=peers.__getitem__, default="")
     if not (ours and form):
-        return _line(title, _ms(ours), _ms(peers.get(form)), form, "", f"{row.target:g}", "failed", "")
+        met = "skipped" if result.skipped else "failed"
+        return _line(title, _ms(ours), _ms(peers.get(form)), form, "", f"{row.target:g}", met, "")
     ratio = peers[form] / ours
     lean = result.row not in LEAN_ROWS or result.memory[OURS] <= result.memory.get(EAGER, 0)
     met = "they disagree" if not result.agree else "no" if ratio < row.target else "yes" if lean else "not in memory"

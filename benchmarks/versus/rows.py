@@ -64,6 +64,7 @@ class Result:
         differences: Each form's largest relative distance from our outputs.
         agree: Whether all of those are within the row's tolerance.
         limit: Operations a second in a large matrix product of the row's precision.
+        skipped: Whether the device cannot make a fair comparison.
         busy: The share of the cores that other processes took during the timing.
         memory: Peak bytes of a training step, ours and eager PyTorch's.
     """
@@ -80,6 +81,7 @@ class Result:
     stages: dict[str, Stage] = dataclasses.field(default_factory=dict)
     operations: int = 0
     limit: float = 0.0
+    skipped: bool = False
     busy: float = 0.0
     memory: dict[str, int] = dataclasses.field(default_factory=dict)
     notes: list[str] = dataclasses.field(default_factory=list)

@@ -12,7 +12,7 @@ import torch
 from benchmarks.pytorch.forms import Form, use_best_settings
 from benchmarks.versus.contest import peer_device
 from benchmarks.versus.match import Match, matrix_products, reported
-from benchmarks.versus.rows import ROWS, Settings
+from benchmarks.versus.rows import ROWS, Result, Settings
 from hmr_core.nn.allocator import keep_freed_memory
 
 
@@ -22,6 +22,14 @@ def serve(rows: list[str], settings: Settings, deadline: float | None, parent: C
         keep_freed_memory()  # for both sides
     use_best_settings(peer_device())
     _, _, maker, precision = ROWS[rows[0]]
+    if precision == "bfloat16" and settings.size == "paper" and not _has_bfloat16():
+        parent.send(None)
+        parent.recv()
+        for row in rows:
+            parent.send(
+                Result(row, _machine(), skipped=True, notes=["PyTorch would only emulate bfloat16 on this CPU"])
+            )
+        return
     made = resolve_name(f"benchmarks.versus.{maker}")(settings, precision)
     matches = [Match(row, made.contest(row), settings) for row in rows]
     trains = matches[0].trains
@@ -76,7 +84,13 @@ def serve(rows: list[str], settings: Settings, deadline: float | None, parent: C
         parent.send(match.result)
 
 
+def _has_bfloat16() -> bool:
+    return peer_device() == "cuda" or torch.ops.mkldnn._is_mkldnn_bf16_supported()
+
+
 def _machine() -> str:
-    device = f"{jax.devices()[0].device_kind} (float32 as TF32)" if peer_device() == "cuda" else "CPU"
+    device = f"CPU ({torch.backends.cpu.get_cpu_capability()})"
+    if peer_device() == "cuda":
+        device = f"{jax.devices()[0].device_kind} (float32 as TF32)"
     versions = f"Python {platform.python_version()}, jax {jax.__version__}, torch {torch.__version__}"
     return f"{device}, {os.cpu_count()} cores, {platform.machine()}; {versions}"
