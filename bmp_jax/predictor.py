@@ -33,7 +33,7 @@ from smpl_jax import BodyModel, InputError, PointModel
 from smpl_jax.rotations import rotvec_from_matrix
 
 # Meshes are made this many at a time, so that one compilation serves any number of people.
-_MESH_CHUNK = 4
+_MESH_CHUNK = 8
 
 
 class Bmp:
