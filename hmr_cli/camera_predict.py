@@ -223,7 +223,8 @@ def _photo_sizes(photos: dict[str, Path]) -> Iterator[tuple[str, Size]]:
 def _load(args: argparse.Namespace, open_body: BodyModel | None) -> tuple[Predictor, Residuals | None]:
     weights = STARTER if args.weights is None else args.weights
     target = body_to_refit_to(weights, args.body)
-    body, precision = open_body or (None if target else args.body), args.precision or "float32"
+    body = open_body or (None if target else args.body)
+    precision: Any = args.precision or "float32"
     predictor: Predictor = bmp_jax.load(weights, body, threshold=args.threshold, precision=precision)
     predictor = Tiled(predictor, args.tiles) if args.tiles else predictor
     return (Refitted(predictor, target), Residuals(predictor.body)) if target else (predictor, None)

@@ -108,7 +108,7 @@ def _load(name: str, args: argparse.Namespace, rig: bool) -> Any:
         return load_lmt(argparse.Namespace(**vars(args), weights=name), args.threshold)
     import bmp_jax
 
-    precision = args.precision or "float32"
+    precision: Any = args.precision or "float32"
     return bmp_jax.load(name, args.body, threshold=args.threshold, flip=args.flip, precision=precision)
 
 

@@ -73,7 +73,7 @@ def _one_camera(args: argparse.Namespace) -> int:
         body = pool.submit(smpl_jax.load, "open") if args.weights is None else None
         from hmr_cli import camera_predict
 
-    return camera_predict.run(args, body and body.result())
+    return camera_predict.run(args, body.result() if body else None)
 
 
 def _check_one_camera(args: argparse.Namespace) -> None:

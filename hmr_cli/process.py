@@ -14,9 +14,11 @@ import warnings
 from collections.abc import Callable
 from typing import NoReturn
 
-_STARTING, _SHORT_TURN = 3.0, 0.0005  # seconds
+_STARTING, _SHORT_TURN = 2.5, 0.0005  # seconds
 _HUGE_HEAP, _READY_HEAP, _STEP = 1 << 30, 320 << 20, 8 << 20
 _MADV_HUGEPAGE, _MADV_POPULATE_WRITE = 14, 23  # from Linux's mman-common.h
+# They wait for the allocator's settings: an earlier thread would get a heap of its own, and XLA's would share it.
+_timers: list[threading.Timer] = []
 
 
 def run_alone(main: Callable[[], int]) -> NoReturn:
@@ -45,7 +47,7 @@ def run_alone(main: Callable[[], int]) -> NoReturn:
     started = threading.Timer(_STARTING, settle, [sys.getswitchinterval()])
     sys.setswitchinterval(_SHORT_TURN)  # or a thread that reads files waits long for each turn beside the imports
     started.daemon = True
-    started.start()
+    _timers.append(started)
     statuses.append(main())
     sys.exit(statuses[0])
 
@@ -56,6 +58,8 @@ def prepare_process() -> None:
     import platformdirs
 
     _prepare_memory()
+    while _timers:
+        _timers.pop().start()
     logging.basicConfig(format="%(message)s", level=logging.WARNING)
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:

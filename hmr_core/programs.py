@@ -11,7 +11,7 @@ import logging
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, TypeVar
 
 import jax
 from jax.tree_util import PyTreeDef
@@ -21,7 +21,6 @@ from hmr_core.io.atomic import replacing
 from hmr_core.program_keys import UnknownValueError, program_key, sources_changed, tree_from_text, tree_to_text
 from smpl_jax.fitting.staging import is_direct
 
-Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 MAX_BYTES = 256 << 20
@@ -30,7 +29,7 @@ _DIGEST_BYTES = 32
 _log = logging.getLogger(__name__)
 
 
-def jit(function: Callable[Arguments, Result], **options: Any) -> Callable[Arguments, Result]:
+def jit(function: Callable[..., Result], **options: Any) -> Callable[..., Result]:
     """Like `jax.jit`, for a function at a module's top level that depends on its arguments and the source alone.
 
     A call is traced as usual if it lies within another transformation, if its arrays are sharded or lie off the default

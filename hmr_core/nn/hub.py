@@ -1,5 +1,6 @@
 """Pretrained models' files."""
 
+import contextlib
 from pathlib import Path
 
 import numpy as np
@@ -13,11 +14,14 @@ FILE_NAME = "model.safetensors"
 
 def download(name: str, otherwise: str) -> Path:
     """Returns a Hugging Face model's weights, fetched once. `otherwise` ends the advice for when that fails."""
-    import huggingface_hub  # slow to import
+    import huggingface_hub.constants
 
+    # The client's own look-up would import its HTTP stack, which takes a tenth of a second.
+    model = Path(huggingface_hub.constants.HF_HUB_CACHE, f"models--{name.replace('/', '--')}")
+    with contextlib.suppress(OSError):
+        return (model / "snapshots" / (model / "refs" / "main").read_text() / FILE_NAME).resolve(strict=True)
     try:
-        cached = huggingface_hub.try_to_load_from_cache(name, FILE_NAME)
-        return Path(cached if isinstance(cached, str) else huggingface_hub.hf_hub_download(name, FILE_NAME))
+        return Path(huggingface_hub.hf_hub_download(name, FILE_NAME))
     except Exception as error:  # each of the client's transports has its own
         raise InputError(
             f"Cannot get {FILE_NAME} of {name!r} from Hugging Face ({type(error).__name__}). Check the name and the "
