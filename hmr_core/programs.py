@@ -82,7 +82,7 @@ def _recalled(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         key = program_key(function, tree, leaves)
         entry = _read(key) if key else None
         if entry is None:
-            program = _exported(flat, inputs).serialize()
+            program = bytes(_exported(flat, inputs).serialize())
             entry = tree_to_text(trees[0]).encode() + b"\n" + program
             if key and not sources_changed():
                 _write(key, entry)
@@ -95,7 +95,7 @@ def _recalled(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     # Without this, inputs that the program never reads would be sent to the device in every call.
     read, blank = set(exported.module_kept_var_idx), functools.cache(lambda kind: jax.lax.full_like(kind, 0))
     inputs = [x if index in read else blank(jax.typeof(x)) for index, x in enumerate(inputs)]
-    return output_tree.unflatten(exported.call(*inputs))
+    return jax.tree.unflatten(output_tree, exported.call(*inputs))
 
 
 def _exported(flat: Callable[..., Any], inputs: list[Any]) -> jax.export.Exported:
