@@ -73,7 +73,8 @@ def _recalled(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
 
     def flat(*arrays: Any) -> list[Any]:
         given = iter(arrays)
-        args, kwargs = tree.unflatten(next(given) if t else leaf for leaf, t in zip(leaves, traced, strict=True))
+        values = [next(given) if is_traced else leaf for leaf, is_traced in zip(leaves, traced, strict=True)]
+        args, kwargs = jax.tree.unflatten(tree, values)
         outputs, output_tree = jax.tree.flatten(function(*args, **kwargs))
         trees.append(output_tree)
         return outputs
