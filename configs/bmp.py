@@ -158,7 +158,7 @@ def starter_cpu(config: ConfigDict) -> None:
     config.data.coco.weight = 0.2
     config.loss.looks, config.look_augment.turn = 2, 6.0
     config.cache.examples, config.backbone_rate = 1200, 0.0
-    config.optimiser.update(learning_rate=5e-3, warmup_steps=20)
+    config.optimiser.update(learning_rate=9e-3, warmup_steps=20)
     config.train.update(steps=1500, batch_size=4, precision="float32", checkpoint_every=500)
 
 

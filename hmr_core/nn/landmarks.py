@@ -48,7 +48,10 @@ class Landmarks(nn.Module):
         tokens = Vit(self.config, self.compute, name="vit")(inputs, marks)
         dtype = self.compute.cast(tokens).dtype
         hidden = nn.gelu(nn.Dense(2 * self.config.width, dtype=dtype, name="hidden")(tokens))
-        logits = Enlarge(len(SUPERSET), name="heatmaps")(widened(hidden))
+        fine = Enlarge(len(SUPERSET), name="heatmaps")(widened(hidden))
+        # A smooth map has a sixteenth of the weights, and is learnt from far fewer crops.
+        coarse = nn.Dense(len(SUPERSET), name="coarse")(jnp.concatenate([tokens, widened(hidden)], -1))
+        logits = jax.image.resize(coarse, fine.shape, "cubic") + fine / CELLS
         return tokens, jax.nn.log_softmax(logits, (1, 2))
 
 
