@@ -120,11 +120,10 @@ def small(config: ConfigDict) -> None:
     config.decode.update(min_confidence=0.0, min_score=0.25)
 
 
-def starter(config: ConfigDict) -> None:
-    """The shipped weights' recipe: a frozen DINOv2, and a second look at each person. docs/starter.md has its cost.
+def starter_gpu(config: ConfigDict) -> None:
+    """`starter` with adapters in DINOv2, wider layers, and a new scene for every example. It has not been trained.
 
-    python -m tools.starter_data SOURCE data/starter
-    python train.py --config configs/bmp.py:starter --workdir runs/starter
+    python train.py --config configs/bmp.py:starter_gpu --workdir runs/starter_gpu
     """
     _for_short_runs(config)
     config.imagenet = ""
@@ -148,18 +147,22 @@ def starter(config: ConfigDict) -> None:
     config.benchmark_level = "gathering"
 
 
-def starter_cpu(config: ConfigDict) -> None:
-    """`starter` for two cores: narrow layers, on stored features of a DINOv2 that stays as it is."""
-    starter(config)
+def starter(config: ConfigDict) -> None:
+    """The shipped weights' recipe: narrow layers on a frozen DINOv2, and a second look at each person. For two cores.
+
+    python -m tools.starter_data SOURCE data/starter
+    python train.py --config configs/bmp.py:starter --workdir runs/starter
+    """
+    starter_gpu(config)
     config.model.network.vit.update(width=128, depth=1)
     config.model.network.update(pyramid_channels=64, person_channels=48, mesh_channels=96, mesh_depth=2)
     config.model.look.update(rank=0, width=128, depth=1, hidden=256)
     config.data.synthetic.update(other_levels=("gathering",), other_share=0.2)
     config.data.coco.weight = 0.2
     config.loss.looks, config.look_augment.turn = 2, 6.0
-    config.cache.examples, config.backbone_rate = 1200, 0.0
+    config.cache.examples, config.backbone_rate = 1400, 0.0
     config.optimiser.update(learning_rate=9e-3, warmup_steps=20)
-    config.train.update(steps=1500, batch_size=4, precision="float32", checkpoint_every=500)
+    config.train.update(steps=2000, batch_size=4, precision="float32", checkpoint_every=400)
 
 
 def overfit(config: ConfigDict) -> None:
@@ -240,7 +243,7 @@ _STAGES = "runs/STAGES"
 _SAME_FIRST_STAGE = ("lite", "no_ordinal")
 VARIANTS = {
     variant.__name__: variant
-    for variant in (demo, starter, starter_cpu, crowd, small, overfit, paper, full, released, paper_synthetic)
+    for variant in (demo, starter, starter_gpu, crowd, small, overfit, paper, full, released, paper_synthetic)
 }
 ROWS = {
     **{row.__name__: row for row in (lite, no_3dhp, no_ordinal, no_occlusion, random_occlusion, absolute)},

@@ -106,23 +106,36 @@ def demo(config: ConfigDict) -> None:
 
 
 def starter(config: ConfigDict) -> None:
-    """The shipped weights' recipe: a small V2V on the frozen heatmaps of BMP's. docs/starter.md has its cost.
+    """The shipped weights' recipe: the algebraic network alone, on the frozen heatmaps of BMP's. Minutes on two cores.
 
     python train.py --config configs/lmt.py:starter --workdir runs/lmt_starter
     """
-    demo(config)
+    starter_gpu(config)
     config.landmarks_from = "starter"
+    config.model.network.backbone.vit.update(rank=0, width=128, depth=1)
+    config.model.network.volumetric, config.loss.points = False, 0.0
+    config.optimiser.update(name="adam", learning_rate=1e-3, warmup_steps=5)
+    config.train.update(steps=30, batch_size=2, precision="float32")
+
+
+def starter_gpu(config: ConfigDict) -> None:
+    """`starter` with a small volumetric network, on the heatmaps of BMP's `starter_gpu`. It has not been trained.
+
+    python train.py --config configs/lmt.py:starter_gpu --workdir runs/lmt_starter_gpu
+    """
+    demo(config)
+    config.landmarks_from = "runs/starter_gpu"
     config.model.crop = 224
     network = config.model.network
     network.backbone = dataclasses.asdict(BackboneConfig(vit=VitConfig("facebook/dinov2-small", rank=32)))
-    network.v2v.update(front_width=48, widths=(48, 64, 80), skip_blocks=False)
-    network.update(heatmap_gain=15.0, channels=48, grid=32, visibility=False)
+    network.v2v.update(front_width=48, widths=(48, 64, 80))
+    network.update(heatmap_gain=20.0, channels=48, grid=32, visibility=False)
     config.data.synthetic.update(level="lifelike", size=(320, 320), backgrounds="data/starter")
-    config.data.synthetic.update(other_levels=("full",), other_share=0.15)
-    config.augment.update(zoom=(0.7, 1.05), shift=0.05, colour=0.25)
+    config.augment.update(zoom=(0.7, 1.05), colour=0.25)
     config.sampling.pelvis_noise = 0.06
     config.optimiser.learning_rate = 0.012
-    config.train.update(steps=2000, batch_size=16, checkpoint_every=1000, precision="bfloat16")
+    config.train.update(steps=4000, batch_size=16, checkpoint_every=1000, precision="bfloat16")
+    config.find.consensus = True
     config.benchmark_level = "lifelike"
 
 
@@ -180,7 +193,8 @@ def _vertices(config: ConfigDict, count: int) -> None:
 
 
 VARIANTS = {
-    variant.__name__: variant for variant in (demo, starter, paper_2d, paper_pelvis, paper, paper_8gpu, paper_3dhp)
+    variant.__name__: variant
+    for variant in (demo, starter, starter_gpu, paper_2d, paper_pelvis, paper, paper_8gpu, paper_3dhp)
 }
 ROWS = {
     **{row.__name__: row for row in (softmax, lt_fitting, no_regularisers, r50_224, synthetic)},

@@ -19,6 +19,7 @@ from lmt_jax.authors import import_checkpoint
 from lmt_jax.config import FindConfig, LmtConfig, LossWeights, ModelConfig
 from smpl_jax import Fingerprint
 from smpl_jax.errors import InputError
+from smpl_jax.skeletons import H36M, SUPERSET
 
 SUB_VERTICES = "sub_vertices"
 """The entry of the "constants" whose "indices" say which vertices the network predicts."""
@@ -67,7 +68,7 @@ def start_from(config: LmtConfig, fingerprint: Fingerprint, variables: Variables
 
 
 def with_landmarks(variables: Variables, name: str) -> Variables:
-    """Gives each ViT backbone the trained layers of BMP's second look."""
+    """Gives each ViT backbone the trained layers of BMP's second look, and the pelvis network its heatmaps."""
     look = load_weights(locate(name, "bmp"), "bmp").variables["params"].get("look", {})
     holders = [holder for holder in (variables["params"], variables["params"]["pelvis"]) if "backbone" in holder]
     for backbone in (holder["backbone"] for holder in holders):
@@ -78,6 +79,8 @@ def with_landmarks(variables: Variables, name: str) -> Variables:
                 "Match its rank, width and depth to that run's model.look."
             )
         backbone[LANDMARKS] = jax.tree.map(np.copy, look[LANDMARKS])
+    heatmaps = variables["params"]["pelvis"]["heatmaps"]
+    heatmaps["kernel"] = np.eye(heatmaps["kernel"].shape[2], dtype=np.float32)[None, None][..., H36M.slots_in(SUPERSET)]
     return variables
 
 

@@ -129,11 +129,13 @@ class FindConfig:
         pelvis: "detected" takes the pelvis of whatever found the person, if it gave one. The paper's "algebraic"
             always asks the algebraic network.
         min_score: The lowest agreement between the views at which LMT's own search believes in a person.
+        consensus: Whether the algebraic network's views vote on each joint before it is triangulated.
     """
 
     boxes: Literal["found", "dataset"] = "found"
     pelvis: Literal["detected", "algebraic"] = "detected"
     min_score: Share = 0.3
+    consensus: bool = False
 
 
 def _adam() -> OptimiserConfig:

@@ -67,7 +67,7 @@ class Lmt:
         self.config, self.body, self._single_view = config, body, single_view
         self._name, self._provenance, self._step = name, weights.provenance, weights.step
         self._precision, bodies = precision, Copies(body)
-        self._stages = Stages(config.model, weights.variables, bodies, Compute(precision))
+        self._stages = Stages(config.model, weights.variables, bodies, Compute(precision), config.find.consensus)
         self.indices = self._stages.indices
         self._fit = SurfaceFitter(config.fit, bodies, self.indices)
         self.solver = self._fit.solver

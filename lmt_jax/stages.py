@@ -19,6 +19,7 @@ from hmr_core.scene import Scene
 from lmt_jax.algebraic import view_weights
 from lmt_jax.checkpoints import SUB_VERTICES
 from lmt_jax.config import ModelConfig
+from lmt_jax.consensus import by_consensus
 from lmt_jax.framing import Cuboid, as_network_sees, crop_camera
 from lmt_jax.network import Network, heatmap_position, prepare
 from lmt_jax.visibility import first_pass_meshes, visibility
@@ -71,7 +72,10 @@ class Triangulated:
 class Stages:
     """Runs each network from prepared weights, on the calling thread's device."""
 
-    def __init__(self, model: ModelConfig, variables: Any, body: Copies[BodyModel], compute: Compute) -> None:
+    def __init__(
+        self, model: ModelConfig, variables: Any, body: Copies[BodyModel], compute: Compute, consensus: bool = False
+    ) -> None:
+        self._consensus = consensus
         self._model, self._body, self._network = model, body, Network(model.network, compute)
         self._prepared = Copies(prepare(with_pretrained(model.network.backbone.vit, variables)))
         self.has_pelvis = "pelvis" in variables["params"]
@@ -97,6 +101,10 @@ class Stages:
         if self._model.network.geometry == "lt":
             origin, unit = np.zeros(3), 1e-3
         projections = np.array([camera.recentred(origin).projection for camera in crops.cameras])
+        if self._consensus and len(pixels) > 2:
+            pixels, weights = by_consensus(
+                projections, pixels, weights * sharpness, _AGREEMENT_RADIUS * self._model.crop
+            )
         joints = triangulate(projections * (1, 1, 1, 1 / unit), pixels, weights) * unit + origin
 
         misses = np.linalg.norm([camera.project(joints) for camera in crops.cameras] - pixels, axis=-1)

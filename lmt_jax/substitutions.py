@@ -44,6 +44,7 @@ def substitutions(
         ),
         "Pelvis: from whatever found the person, where it gave one": volumetric and config.find.pelvis != "algebraic",
         "Points: 17 joints by algebraic triangulation, with no volumetric network": not volumetric,
+        "Triangulation: the views first vote on each joint": config.find.consensus,
         "Points: 17 joints, in place of sub-vertices (LT-fitting)": volumetric and not vertices,
         f"Points: our own choice of {network.points} sub-vertices; the paper's 108 are unpublished": vertices,
         "Visibility: none (the softmax baseline)": vertices and not network.visibility,

@@ -27,7 +27,9 @@ def task(tmp_path_factory):
     settings |= {"data.synthetic.level": "full", "data.synthetic.other_levels": "('easy',)", "look_augment.turn": 40}
     settings |= dict.fromkeys(("data.synthetic.backgrounds", "data.coco.annotations", "occlusion.objects"), "")
     settings |= {"data.coco.weight": 0}
-    return BmpTask(from_dict(BmpConfig, read_config("bmp:starter", [f"--config.{k}={v}" for k, v in settings.items()])))
+    return BmpTask(
+        from_dict(BmpConfig, read_config("bmp:starter_gpu", [f"--config.{k}={v}" for k, v in settings.items()]))
+    )
 
 
 @pytest.fixture(scope="module")
