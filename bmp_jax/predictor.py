@@ -196,7 +196,7 @@ def _detect(
     precision: Precision,
     prepared: Any,
     skeleton: PointModel,
-    canvas: Array,
+    canvas: Array | np.ndarray,
     intrinsics: Array,
 ) -> Detections:
     canvases = jnp.stack([canvas, canvas[:, ::-1]]) if config.flip else canvas[None]

@@ -164,7 +164,7 @@ def _maps_on_cpu(cells: Array, kernel: Kernel, sizes: Sizes) -> Array:
     if kernel.transformed is not None:
         return winograd.convolve_tiles(cells, kernel.transformed, sizes)
     if size == 3 and len(cells) * winograd.count_tiles(sizes) >= _MIN_TILES:
-        return winograd.convolve_tiles(cells, winograd.transform_kernel(kernel.weights), sizes)
+        return winograd.convolve_cells(cells, kernel.weights, sizes)
     return join_maps([_direct(map_, kernel.weights, 1) for map_ in split_maps(cells, sizes)])
 
 

@@ -47,7 +47,7 @@ def _gradients(saved: tuple[Array, Array], gradient: Array) -> tuple[Array, Arra
     def pull_back(chunk: _Chunk) -> tuple[Array, Array]:
         convolve = functools.partial(winograd.convolve_tiles, _planes(gradient, chunk.windows), sizes=plan.sizes)
         planes, to_kernel = jax.vjp(convolve, kernels[chunk.point])
-        return planes, *to_kernel(_planes(x, chunk.tiles))
+        return planes, to_kernel(_planes(x, chunk.tiles))[0]
 
     planes, shares = map_after(gradient, pull_back, plan.chunks)
     total = shares.reshape(-1, winograd.WINDOW**3, *kernels.shape[2:]).sum(0)

@@ -18,7 +18,7 @@ from jaxtyping import Array, Float
 from hmr_core.nn.back_ends import computed_once
 from hmr_core.nn.compute import widened
 from hmr_core.nn.maps import Sizes
-from hmr_core.nn.schemes import toom_cook
+from hmr_core.nn.schemes import mirrored, toom_cook
 from hmr_core.nn.sparse import SparseMatrix, mix, windows
 
 TILE = 4
@@ -76,6 +76,28 @@ def convolve_tiles(
     products = tiles.swapaxes(0, 1).reshape(points, -1, inputs) @ transformed
     products = products.reshape(points, batch, -1, outputs).swapaxes(0, 1).reshape(batch, -1, outputs)
     return _separably(products, *plan.tiles).astype(cells.dtype)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
+def convolve_cells(
+    cells: Float[Array, "batch cells inputs"], weights: Float[Array, "3 3 inputs outputs"], sizes: Sizes
+) -> Float[Array, "batch cells outputs"]:
+    """`convolve_tiles` at stride 1, which keeps only its arguments for gradients, and not their larger transforms."""
+    return convolve_tiles(cells, transform_kernel(weights), sizes)
+
+
+def _gradients(sizes: Sizes, saved: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
+    """The input's gradient is a convolution with the mirrored kernel, and the kernel's shares its windows."""
+    (cells, weights), gradient = computed_once((saved, gradient))  # Or they are transformed in the forward pass.
+    cells_gradient, pull_back = jax.vjp(
+        lambda w: convolve_tiles(gradient, transform_kernel(mirrored(w)), sizes), weights
+    )
+    return cells_gradient, pull_back(cells)[0]
+
+
+convolve_cells.defvjp(
+    lambda cells, weights, sizes: (convolve_cells(cells, weights, sizes), (cells, weights)), _gradients
+)
 
 
 def transform_windows(side: int, stride: int = 1) -> scipy.sparse.sparray:

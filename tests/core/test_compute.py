@@ -14,7 +14,7 @@ from hmr_core.nn.resnet import ResNet, ResNetConfig
 from smpl_jax import InputError
 
 FORMS = {"winograd": ((2, 16, 16, 8), 3), "volume": ((1, 16, 16, 8, 4), 3), "fourier": ((1, 8, 8, 8, 2), 5)}
-RESNET = ResNetConfig((4,), (4,), bottleneck=False, stem="patch", norm="batch", frozen_stages=0)
+RESNET = ResNetConfig((6,), (4,), bottleneck=False, stem="patch", norm="batch", frozen_stages=0)
 
 
 def distance(found, expected):

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from hmr_core.nn.compiling import jit_network
 from hmr_core.nn.convolution import Kernel, convolve, convolve_maps, transform_ahead
 from hmr_core.nn.initialisers import uniform
 from hmr_core.nn.layers import ConvNorm
@@ -104,6 +105,12 @@ def test_live_batch_norm_equals_flaxs():
     jax.tree.map(
         lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-4), *jax.jit(lambda: (actual(x)[1], expected(x)[1]))()
     )
+
+
+def test_a_network_with_compiler_options_runs_alone_and_within_transformations():
+    product, a, b = jit_network(jnp.matmul), normal(2, 20, 30), normal(30, 10)
+    for function in (product, jax.jit(product), jax.vmap(product, (0, None))):
+        np.testing.assert_allclose(function(a, b), a @ b, atol=1e-4)
 
 
 def test_initial_weights_look_independent():
