@@ -201,9 +201,9 @@ def trainable(config: NetworkConfig, params: Any) -> Any:
 
 def prepare(config: NetworkConfig, variables: Any) -> Any:
     """Does once, on the host, the work that depends on the weights alone. The result is for `infer`."""
+    del config  # Each layer's variables say all that is needed.
     params = {name: part for name, part in variables["params"].items() if name != DISCRIMINATOR}
-    halving = [("backbone", *path) for path in config.backbone.halving_layers]
-    return prepare_layers({**variables, "params": params}, halving)
+    return prepare_layers({**variables, "params": params})
 
 
 def infer(

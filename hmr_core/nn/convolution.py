@@ -25,9 +25,6 @@ from hmr_core.nn.tiles import convolve_volume
 
 # With fewer tiles than this, transforming a kernel in every call costs more than it saves.
 _MIN_TILES = 32
-# At stride 2 the tiles save less, so there must be more of them, and more channels.
-_MIN_STRIDED_TILES = 96
-_MIN_STRIDED_CHANNELS = 128
 # A gather of fewer channels than this does not fill a vector register.
 _MIN_CHANNELS = 8
 # With fewer than this, sums of gathers are slower than transforming whole tiles by matrix products.
@@ -38,7 +35,7 @@ class Kernel(NamedTuple):
     """A convolution's weights, and their Winograd transform if it was made ahead of time."""
 
     weights: Float[Array, "*taps inputs outputs"]
-    transformed: Float[Array, "points inputs outputs"] | None = None
+    transformed: Float[Array, "36 inputs outputs"] | None = None
 
     def like(self, x: Array) -> "Kernel":
         """Casts the weights to an input's type. The transform stays as it is: it cannot bear bfloat16."""
@@ -84,11 +81,10 @@ def convolve_maps(
     return per_back_end(cells, kernel.like(cells), cpu=functools.partial(_maps_on_cpu, sizes=sizes), plain=plain)
 
 
-def transform_ahead(weights: np.ndarray, stride: int = 1) -> Array | None:
+def transform_ahead(weights: np.ndarray) -> Array | None:
     """Returns the `Kernel.transformed` that speeds up these weights on the default back end, if there is one."""
-    wide = weights.shape[-1] >= _MIN_CHANNELS if stride == 1 else weights.shape[-2] >= _MIN_STRIDED_CHANNELS
-    useful = jax.default_backend() == "cpu" and weights.shape[:-2] == (3, 3) and wide
-    return winograd.transform_kernel(weights, stride) if useful else None
+    useful = jax.default_backend() == "cpu" and weights.shape[:-2] == (3, 3) and weights.shape[-1] >= _MIN_CHANNELS
+    return winograd.transform_kernel(weights) if useful else None
 
 
 def _padding(size: int, stride: int) -> int:
@@ -139,20 +135,9 @@ def _on_cpu(x: Array, kernel: Kernel, stride: int) -> Array:
         y = _patches(x, size, stride) @ kernel.weights.reshape(-1, outputs)
     elif stride == 1:
         y = _maps_on_cpu(join_maps([x]), kernel, ((height, width),))
-    elif (size, stride) == (3, 2) and inputs >= _MIN_STRIDED_CHANNELS:
-        y = _halve_on_cpu(x, kernel)
     else:
         y = (_plain if inputs < _MIN_CHANNELS else _direct)(x, kernel.weights, stride)
     return y.reshape(batch, _output_side(height, size, stride), _output_side(width, size, stride), outputs)
-
-
-def _halve_on_cpu(x: Array, kernel: Kernel) -> Array:
-    sizes, transformed = ((x.shape[1], x.shape[2]),), kernel.transformed
-    if transformed is None or len(transformed) != winograd.count_points(2):
-        if len(x) * winograd.count_tiles(sizes, 2) < _MIN_STRIDED_TILES:
-            return _direct(x, kernel.weights, 2)
-        transformed = winograd.transform_kernel(kernel.weights, 2)
-    return winograd.convolve_tiles(join_maps([x]), transformed, sizes, 2)
 
 
 def _maps_on_cpu(cells: Array, kernel: Kernel, sizes: Sizes) -> Array:

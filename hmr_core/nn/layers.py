@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import Any
 
 import flax.linen as nn
@@ -89,12 +89,8 @@ class ConvGroupNorm(nn.Module):
         return group_norm(computed_once(convolve_maps(cells, kernel, sizes)), scale, bias, sizes, groups)
 
 
-def prepare_layers(variables: Any, halving: Collection[tuple[str, ...]] = ()) -> Any:
+def prepare_layers(variables: Any) -> Any:
     """Folds each BatchNorm into its convolution and transforms each 3×3 kernel. Call it outside `jit`.
-
-    Args:
-        variables: A network's collections.
-        halving: The paths of 3×3 layers of stride 2. Any that are left out transform their kernels in each call.
 
     Returns:
         Variables on the default device, with which `apply` gives the same outputs sooner. They cannot be trained.
@@ -106,7 +102,7 @@ def prepare_layers(variables: Any, halving: Collection[tuple[str, ...]] = ()) ->
         if mean in flat:
             flat[kernel], flat[bias] = _fold(flat[kernel], flat.pop(scale), flat[bias], flat.pop(mean), flat.pop(var))
             flat["prepared", *layer, "folded"] = ()
-        flat["prepared", *layer, "transformed"] = transform_ahead(flat[kernel], 2 if layer in halving else 1)
+        flat["prepared", *layer, "transformed"] = transform_ahead(flat[kernel])
     return jax.device_put(traverse_util.unflatten_dict(flat))
 
 

@@ -55,12 +55,6 @@ class ResNetConfig:
         return tuple(4 << stage for stage in range(len(self.blocks)))
 
     @property
-    def halving_layers(self) -> list[tuple[str, str]]:
-        """The paths of the 3×3 convolutions of stride 2."""
-        layer = "conv2" if self.bottleneck else "conv1"
-        return [(_block_name(stage, 0), layer) for stage in range(1, len(self.blocks))]
-
-    @property
     def frozen_modules(self) -> frozenset[str]:
         """The top-level keys of the parameters that get no gradient."""
         names = [_block_name(stage, i) for stage in range(self.frozen_stages) for i in range(self.blocks[stage])]

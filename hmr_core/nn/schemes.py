@@ -15,8 +15,8 @@ from hmr_core.nn.compute import widened
 Transform = tuple[Float[np.ndarray, "points parts inputs"], ...]
 """A matrix for each axis in turn. The parts of one (real and imaginary) lead the inputs of the next."""
 
-# By the kernel's size. Points near 1 and their inverses round several times less than the customary integers.
-_POINTS = {2: (0, 1, -1, 2), 3: (0, 2 / 3, -2 / 3, 3 / 2, -3 / 2)}
+# Points near 1 and their inverses round several times less than the customary integers.
+_POINTS = (0, 2 / 3, -2 / 3, 3 / 2, -3 / 2)
 
 
 class Scheme(NamedTuple):
@@ -29,14 +29,14 @@ class Scheme(NamedTuple):
 
 
 @functools.cache
-def toom_cook(axes: int, size: int = 3) -> Scheme:
-    """Winograd's scheme for tiles of 4."""
+def toom_cook(axes: int) -> Scheme:
+    """Winograd's scheme for kernels of size 3 and tiles of 4."""
 
     def powers(count: int) -> np.ndarray:
-        return np.vstack([np.vander(_POINTS[size], count, increasing=True), np.eye(count)[-1]])
+        return np.vstack([np.vander(_POINTS, count, increasing=True), np.eye(count)[-1]])
 
-    windows = np.linalg.inv(powers(size + 3)).T
-    matrices = np.where(np.abs(windows) < 1e-9, 0, windows), powers(size), powers(4)
+    windows = np.linalg.inv(powers(6)).T
+    matrices = np.where(np.abs(windows) < 1e-9, 0, windows), powers(3), powers(4)
     return Scheme(4, *((matrix[:, None],) * axes for matrix in matrices))
 
 

@@ -34,7 +34,6 @@ def reference(x, weights, stride, padding):
         pytest.param((1, 5, 3, 8), 3, 8, 1, 1, id="too few tiles"),
         pytest.param((2, 6, 5, 8), 3, 2, 1, 1, id="few outputs"),
         pytest.param((2, 9, 8, 8), 3, 16, 2, 1, id="strided"),
-        pytest.param((4, 35, 34, 128), 3, 8, 2, 1, id="strided winograd"),
         pytest.param((2, 9, 6, 8), 3, 8, 3, 0, id="blocks"),
         pytest.param((2, 5, 4, 8), 1, 9, 1, 0, id="pointwise"),
         pytest.param((2, 5, 4, 8), 1, 9, 2, 0, id="strided pointwise"),
@@ -62,11 +61,10 @@ def test_joined_maps_do_not_leak_into_each_other(batch, outputs):
     )
 
 
-@pytest.mark.parametrize(("inputs", "stride", "prepared_for"), [(8, 1, 1), (128, 2, 2), (128, 2, 1)])
-def test_a_kernel_transformed_ahead_gives_the_same_outputs(inputs, stride, prepared_for):
-    x, weights = normal(1, 6, 7, inputs), normal(3, 3, inputs, 8)
-    actual = convolve(x, Kernel(weights, transform_ahead(weights, prepared_for)), stride)
-    np.testing.assert_allclose(actual, reference(x, weights, stride, 1), atol=3e-4)
+def test_a_kernel_transformed_ahead_gives_the_same_outputs():
+    x, weights = normal(1, 6, 7, 8), normal(3, 3, 8, 8)
+    actual = convolve(x, Kernel(weights, transform_ahead(weights)))
+    np.testing.assert_allclose(actual, reference(x, weights, 1, 1), atol=3e-4)
 
 
 def test_mixing_is_a_matrix_product():
