@@ -18,6 +18,7 @@ from bmp_jax.meshes import CONFIDENCE, Placed, place
 from hmr_core import programs
 from hmr_core.geometry.affine import Image, frame_box
 from hmr_core.geometry.camera import NEAR, project
+from hmr_core.nn.compiling import jit_network
 from hmr_core.nn.compute import Compute, Precision
 from hmr_core.nn.landmarks import deviation
 from smpl_jax import PointModel
@@ -82,7 +83,7 @@ def _outlines(skeleton: PointModel, placed: Placed, intrinsics: Array, frame: Ar
     return boxes, hints_of(pixels, jnp.ones(pixels.shape[:2], bool))
 
 
-@functools.partial(programs.jit, static_argnums=(0, 1))
+@functools.partial(jit_network, static_argnums=(0, 1))
 def _look(model: ModelConfig, precision: Precision, prepared: Any, crops: Array, hints: Array) -> Any:
     own = {**prepared, "params": prepared["params"][LOOK]}
     looked: Any = look_network(model, Compute(precision)).apply(own, crops, hints)

@@ -9,10 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, UInt8
 
+from hmr_core import programs
 from hmr_core.devices import Copies
 from hmr_core.geometry.camera import Camera
 from hmr_core.geometry.crops import move_pixels, resample
 from hmr_core.geometry.triangulation import triangulate
+from hmr_core.nn.compiling import jit_network
 from hmr_core.nn.compute import Compute
 from hmr_core.nn.dinov2 import with_pretrained
 from hmr_core.scene import Scene
@@ -140,7 +142,7 @@ class Stages:
         return np.asarray(volume(seen))[0]
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(jit_network, static_argnums=0)
 def _sight(network: Network, prepared: Any, crops: Array, present: Array) -> tuple[Array | None, Array, Array, Array]:
     sighted: Any = network.apply(prepared, crops, method="keypoints")
     config, side = network.config, sighted.heatmaps.shape[2]
@@ -152,12 +154,12 @@ def _sight(network: Network, prepared: Any, crops: Array, present: Array) -> tup
     return features, sighted.pixels, view_weights(sighted.confidences, present), sharpness
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(jit_network, static_argnums=0)
 def _features(network: Network, prepared: Any, crops: Array) -> Any:
     return network.apply(prepared, crops, method="features")
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(programs.jit, static_argnums=0)
 def _points(
     network: Network, prepared: Any, features: Array, projections: Array, present: Array, seen: Array | None
 ) -> Any:

@@ -19,6 +19,7 @@ from benchmarks.versus.tasks import batch_of, paper_task, random_variables
 from hmr_core.data.poses import PosePrior
 from hmr_core.geometry.affine import Affine
 from hmr_core.geometry.camera import Camera
+from hmr_core.nn.compiling import compiler_options
 from hmr_core.nn.compute import Compute, Precision
 from lmt_jax.checkpoints import SUB_VERTICES
 from lmt_jax.network import Network, prepare
@@ -50,7 +51,8 @@ class Inference:
         person = self._body(betas=np.float32(rng.normal(size=10)), global_orient=pose[0], body_pose=pose[1:])
         self._targets = with_noise(np.asarray(person.vertices)[None, self._indices], rng)
 
-        self._features, self._volume = (self._jitted(method) for method in ("features", "points"))
+        self._features = self._jitted("features", compiler_options=compiler_options())
+        self._volume = self._jitted("points")
         self._peer = functools.cache(lambda form: torch.no_grad()(form(self._their_network)))
         self._stages = functools.cache(self._our_stages), functools.cache(self._their_stages)
 
@@ -72,8 +74,9 @@ class Inference:
             *self._stages,
         )
 
-    def _jitted(self, method: Any) -> Any:
-        return functools.partial(jax.jit(functools.partial(self._network.apply, method=method)), self._prepared)
+    def _jitted(self, method: Any, **options: Any) -> Any:
+        applied = functools.partial(self._network.apply, method=method)
+        return functools.partial(jax.jit(applied, **options), self._prepared)
 
     def _our_points(self) -> jax.Array:
         crops, seen, projections = self._inputs

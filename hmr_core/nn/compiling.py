@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -10,14 +10,13 @@ import numpy as np
 from hmr_core import programs
 from smpl_jax.fitting.staging import is_direct
 
-Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 # Leaves YNNPACK only the reductions, which sends matrix products and convolutions to Eigen and oneDNN.
 _OLDER_PRODUCTS = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE"}
 
 
-def jit_network(function: Callable[Arguments, Result], **options: Any) -> Callable[Arguments, Result]:
+def jit_network(function: Callable[..., Result], **options: Any) -> Callable[..., Result]:
     """`programs.jit` with `compiler_options()`, which JAX allows only for a call outside all transformations."""
     nested = jax.jit(function, **options)
     outermost = functools.cache(lambda: programs.jit(function, compiler_options=compiler_options(), **options))

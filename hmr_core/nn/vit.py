@@ -186,7 +186,8 @@ def _linear(x: Array, layer: _Layer, name: str, compute: Compute) -> Array:
 
 
 def _normalised(x: Array) -> Array:
-    return jax.nn.standardize(x, epsilon=1e-6, algorithm="stable")
+    centred = x - x.mean(-1, keepdims=True)
+    return centred * jax.lax.rsqrt(jnp.square(centred).mean(-1, keepdims=True) + 1e-6)
 
 
 def _matrices(width: int) -> dict[str, tuple[int, int]]:
