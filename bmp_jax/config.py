@@ -112,6 +112,8 @@ class DecodeConfig:
         min_proposal: With a second look, the first pass's score that earns one. `min_score` then judges both together.
         look_margin: A crop's side over its person's box's.
         align: Whether the second look's mesh is then fitted to its heatmaps' peaks.
+        min_score_in_company: With a second look, what the others need once someone has passed `min_score`. People come
+            in groups, in which they hide each other.
     """
 
     min_probability: Share = 0.1
@@ -124,6 +126,7 @@ class DecodeConfig:
     min_proposal: Share = 0.05
     look_margin: PositiveFloat = 1.2
     align: bool = True
+    min_score_in_company: Share = 1.0
 
 
 @dataclasses.dataclass(frozen=True)

@@ -37,6 +37,7 @@ def load(
         if not 0 <= threshold <= 1:
             raise InputError(f"threshold is a score from 0 to 1; got {threshold}.")
         decode = dataclasses.replace(config.decode, min_probability=0.0, min_confidence=0.0, min_score=threshold)
+        decode = dataclasses.replace(decode, min_score_in_company=1.0, min_proposal=min(decode.min_proposal, threshold))
         config = dataclasses.replace(config, decode=decode)
 
     def matching_body() -> BodyModel:

@@ -28,6 +28,7 @@ from smpl_jax.rig import exact
 _FLESH = 0.08  # metres by which a body reaches past its keypoints
 _SMALLEST = 8.0  # pixels along a box's side
 _LEAST_MASS = 0.08  # of a peak that is aligned to
+_TRUST = 0.7  # a peak's error over its spread, which includes that of the targets it was taught
 _SUREST = 10  # keypoints whose peaks speak for a person, since the others may be hidden
 
 
@@ -66,7 +67,8 @@ def look_again(
     placed, score = jax.tree.map(lambda *parts: np.concatenate(parts)[rows], *jax.device_get(started))
     score = np.where(np.arange(len(rows)) < count, score * proposed.score.clip(min=0) ** 0.25, -1)
     again = dataclasses.replace(proposed, score=score.astype(np.float32), placed=placed)
-    return jax.device_get(_survivors(skeleton, again, intrinsics, frame, decode.min_score, decode.max_similarity))
+    least = min(decode.min_score, decode.min_score_in_company if score.max() > decode.min_score else 1.0)
+    return jax.device_get(_survivors(skeleton, again, intrinsics, frame, least, decode.max_similarity))
 
 
 def _sighted(skeleton: PointModel, placed: Placed, intrinsics: Array, frame: Array) -> tuple[Array, Array]:
@@ -99,7 +101,7 @@ def _judge(
     start = placed.rotations[:, 0], placed.betas[:, 0], placed.transl[:, 0]
 
     def aligned_one(start: Any, pixels: Array, mass: Array, camera: Array) -> tuple[Array, Array, Array]:
-        deviations = jnp.where(mass > _LEAST_MASS, deviation(mass), jnp.inf)
+        deviations = jnp.where(mass > _LEAST_MASS, _TRUST * deviation(mass), jnp.inf)
         return align(skeleton, start, pixels, deviations, Partial(lambda k, points: project(points, k)[None], camera))
 
     with jax.default_matmul_precision(exact()):

@@ -143,7 +143,8 @@ def starter_gpu(config: ConfigDict) -> None:
     config.optimiser.update(learning_rate=2e-3, warmup_steps=60, weight_decay=0.05)
     config.backbone_rate = 1e-3
     config.train.update(steps=6000, batch_size=32, precision="bfloat16")
-    config.decode.update(min_probability=0.0, min_confidence=0.0, min_score=0.25)
+    config.decode.update(min_probability=0.0, min_confidence=0.0, min_proposal=0.1)
+    config.decode.update(min_score=0.4, min_score_in_company=0.32, max_similarity=0.4)
     config.benchmark_level = "gathering"
 
 
@@ -160,9 +161,24 @@ def starter(config: ConfigDict) -> None:
     config.data.synthetic.update(other_levels=("gathering",), other_share=0.2)
     config.data.coco.weight = 0.2
     config.loss.looks, config.look_augment.turn = 2, 6.0
-    config.cache.examples, config.backbone_rate = 1400, 0.0
+    config.cache.examples, config.backbone_rate = 1300, 0.0
     config.optimiser.update(learning_rate=9e-3, warmup_steps=20)
     config.train.update(steps=2000, batch_size=4, precision="float32", checkpoint_every=400)
+
+
+def fine_tune(config: ConfigDict) -> None:
+    """Goes on from the starter weights, on one's own photos half and half with synthetic scenes.
+
+    python train.py --config configs/bmp.py:fine_tune --workdir runs/mine --config.data.coco.annotations=FILE
+    """
+    starter(config)
+    config.start_from = "starter"
+    config.data.synthetic.update(weight=1.0, backgrounds="")
+    config.data.coco.update(weight=1.0, annotations="")
+    config.occlusion.objects = ""
+    config.cache.examples = 400
+    config.optimiser.learning_rate = 2e-3
+    config.train.steps = 400
 
 
 def overfit(config: ConfigDict) -> None:
@@ -243,7 +259,19 @@ _STAGES = "runs/STAGES"
 _SAME_FIRST_STAGE = ("lite", "no_ordinal")
 VARIANTS = {
     variant.__name__: variant
-    for variant in (demo, starter, starter_gpu, crowd, small, overfit, paper, full, released, paper_synthetic)
+    for variant in (
+        demo,
+        starter,
+        starter_gpu,
+        fine_tune,
+        crowd,
+        small,
+        overfit,
+        paper,
+        full,
+        released,
+        paper_synthetic,
+    )
 }
 ROWS = {
     **{row.__name__: row for row in (lite, no_3dhp, no_ordinal, no_occlusion, random_occlusion, absolute)},

@@ -87,7 +87,6 @@ def load_weights(path: Path, method: str) -> Weights:
             raise InputError(f"{path} holds weights for {provenance.config['method']}, not for {method}.")
         names = file.keys()
         arrays = {name: file.get_tensor(name) for name in names}
-    arrays |= {name: array.astype(np.float32) for name, array in arrays.items() if array.dtype == np.float16}
     return Weights(traverse_util.unflatten_dict(arrays, sep="/"), provenance, record["step"])
 
 

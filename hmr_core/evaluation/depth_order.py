@@ -38,7 +38,7 @@ def depth_by_feet(seen: Sighting) -> float:
 
     The rule has no scale. Its gaps are tiny, so it passes every pair whose true gap is within the tolerance.
     """
-    assert seen.keypoints
+    assert seen.keypoints and seen.visible is not None
     return -1e-6 * float(seen.keypoints.points[:, 1].max(where=seen.visible, initial=seen.box[1]))
 
 

@@ -51,7 +51,7 @@ def with_pretrained(config: VitConfig, variables: dict[str, Any]) -> dict[str, A
     if not (pretrained := load_pretrained(config)):
         return variables
     stored, found = (side[SIGNATURE]["values"] for side in (variables["constants"], signature(pretrained)))
-    if not np.allclose(stored, found, rtol=0.01, atol=1e-5):  # either may have been stored in half precision
+    if not np.allclose(stored, found, rtol=0.01, atol=1e-5):  # a copy in half precision will do
         source = os.environ.get(FOLDER_VARIABLE) or config.pretrained
         raise InputError(
             f"{source} is not the backbone that these weights were trained on. Set {FOLDER_VARIABLE} to a folder "

@@ -17,7 +17,8 @@ from smpl_jax.fitting.unknowns import Estimate, Unknowns
 from smpl_jax.posing import PointModel
 from smpl_jax.rotations import rotvec_from_matrix
 
-_STEPS = 4
+# Each step's factor on the targets' variances. The first are wide, or a distant target would pass for an outlier.
+_SLACK = np.array([16, 8, 4, 2, 1, 1, 1], np.float32)
 
 
 class Leeway(NamedTuple):
@@ -29,10 +30,10 @@ class Leeway(NamedTuple):
         prior: The share of the pose prior's stiffness that is added, which keeps a knee a hinge.
     """
 
-    pose: float = 0.25
-    betas: float = 0.1
-    distance: float = 0.05
-    prior: float = 0.1
+    pose: float = 0.4
+    betas: float = 0.2
+    distance: float = 0.08
+    prior: float = 0.05
 
 
 def align(
@@ -60,13 +61,13 @@ def align(
     stiffness = jnp.diag(spreads**-2) + leeway.prior * GaussianPrior.shipped().expand(unknowns, first)[2]
     observations = Observations(targets.T[None], deviations[None] ** -2, project, robust=True)
 
-    def step(_: int, vector: Array) -> Array:
+    def step(vector: Array, slack: Array) -> tuple[Array, None]:
         linearised = points_and_jacobian(unknowns, Estimate(vector, rotations[0]))
-        gradient, curvature = normal_equations(observations, *linearised, np.ones((), vector.dtype))
-        pull = gradient + stiffness @ (vector - first)
-        return vector - jax.scipy.linalg.solve(curvature + stiffness, pull, assume_a="pos")
+        gradient, curvature = normal_equations(observations, *linearised, slack)
+        pull = slack * gradient + stiffness @ (vector - first)
+        return vector - jax.scipy.linalg.solve(slack * curvature + stiffness, pull, assume_a="pos"), None
 
-    vector = jax.lax.fori_loop(0, _STEPS, step, first)
+    vector = jax.lax.scan(step, first, _SLACK)[0]
     vector = jnp.where(jnp.isfinite(vector).all(), vector, first)
     parts = (vector[unknowns.slices[name]] for name in ("betas", "transl"))
     return unknowns.rotations(Estimate(vector, rotations[0])), *parts  # type: ignore[return-value]

@@ -5,12 +5,14 @@ import numpy as np
 import pytest
 from jax.tree_util import Partial
 
-from bmp_jax.config import BmpConfig
+from bmp_jax.config import BmpConfig, CacheConfig
 from bmp_jax.look import hints_of
+from bmp_jax.predictor import normalise
 from bmp_jax.task import BmpTask
 from hmr_cli.config_files import read_config
 from hmr_core.geometry.camera import project
 from hmr_core.nn.landmarks import NO_HINT
+from hmr_core.nn.vit import Vit
 from hmr_core.settings import from_dict
 from smpl_jax.fitting.aligning import align
 from smpl_jax.rotations import matrix_from_rotvec
@@ -87,3 +89,25 @@ def test_alignment_meets_sure_keypoints_and_discounts_the_others(task):
     np.testing.assert_allclose(pixels(aligned(true, np.full(24, np.inf))), pixels(start), atol=1e-2)
     wrong = true + 80 * (np.arange(24) == SUPERSET.index("thorax"))[:, None]
     assert np.linalg.norm(pixels(aligned(wrong, np.ones(24))) - true, axis=1).mean() < 1
+
+
+def test_stored_features_give_what_the_images_give_and_are_made_once(task, monkeypatch):
+    config = task.config
+    model = dataclasses.replace(config.model, look=dataclasses.replace(config.model.look, rank=0, width=64, depth=0))
+    loss, cache = dataclasses.replace(config.loss, looks=1), CacheConfig(examples=1, scenes=2)
+    cached = BmpTask(dataclasses.replace(config, model=model, loss=loss, cache=cache))
+    stored, fresh = cached.example(3, 5, 1), cached._new_example(0, 0, 0)
+    np.testing.assert_array_equal(stored.keypoints2d, fresh.keypoints2d)
+    assert stored.image.shape[:2] == (32, 32) and len(stored.looks.image) == 2
+
+    vit = Vit(dataclasses.replace(model.network.vit, width=64, depth=0))
+    images = normalise(fresh.looks.image)
+    variables = jax.jit(vit.init)(jax.random.key(0), images) | task.constants[2]
+    both = jax.jit(lambda *inputs: [vit.apply(variables, own) for own in inputs])(
+        images, np.float32(stored.looks.image[:1])
+    )
+    np.testing.assert_allclose(*both, atol=5e-3)
+    monkeypatch.setattr(cached.cache, "_build", None)
+    np.testing.assert_array_equal(cached.example(4, 6, 0).image, stored.image)
+    with pytest.raises(ValueError, match="ranks are 0"):
+        dataclasses.replace(config, cache=cache)
