@@ -66,7 +66,7 @@ def look_again(
     rows = np.arange(len(proposed.score)).clip(max=count - 1)
     placed, score = jax.tree.map(lambda *parts: np.concatenate(parts)[rows], *jax.device_get(started))
     score = np.where(np.arange(len(rows)) < count, score * proposed.score.clip(min=0) ** 0.25, -1)
-    again = dataclasses.replace(proposed, score=score.astype(np.float32), placed=placed)
+    again = dataclasses.replace(proposed, score=score.astype(np.float32), placed=placed)  # type: ignore[arg-type]
     least = min(decode.min_score, decode.min_score_in_company if score.max() > decode.min_score else 1.0)
     return jax.device_get(_survivors(skeleton, again, intrinsics, frame, least, decode.max_similarity))
 

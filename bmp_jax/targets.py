@@ -150,6 +150,7 @@ def build_example(
         distance=padded(np.nan_to_num(distance)),
         has_distance=padded(np.isfinite(distance)),
         **{name: padded(getattr(labels, name)[people]) for name in copied},
+        looks=None,
     )
 
 

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 from jaxtyping import Float
@@ -18,7 +17,7 @@ from smpl_jax.posing import PointModel
 from smpl_jax.rotations import rotvec_from_matrix
 
 # Each step's factor on the targets' variances. The first are wide, or a distant target would pass for an outlier.
-_SLACK = np.array([16, 8, 4, 2, 1, 1, 1], np.float32)
+_SLACK = 16, 8, 4, 2, 1, 1, 1
 
 
 class Leeway(NamedTuple):
@@ -67,7 +66,7 @@ def align(
         pull = slack * gradient + stiffness @ (vector - first)
         return vector - jax.scipy.linalg.solve(slack * curvature + stiffness, pull, assume_a="pos"), None
 
-    vector = jax.lax.scan(step, first, _SLACK)[0]
+    vector = jax.lax.scan(step, first, jnp.asarray(_SLACK, first.dtype))[0]
     vector = jnp.where(jnp.isfinite(vector).all(), vector, first)
     parts = (vector[unknowns.slices[name]] for name in ("betas", "transl"))
     return unknowns.rotations(Estimate(vector, rotations[0])), *parts  # type: ignore[return-value]
