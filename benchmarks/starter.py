@@ -2,7 +2,8 @@
 
 python -m benchmarks.starter photos people/restricted.json [--mediapipe mediapipe.npz]
 python -m benchmarks.starter empty data/starter
-python -m benchmarks.starter take multiview
+python -m benchmarks.starter views multiview
+python -m benchmarks.starter rig multiview [options of predict.py]
 """
 
 import argparse
@@ -71,9 +72,13 @@ def empty(args: argparse.Namespace) -> None:
     print(f"Nobody in {len(found) - len(wrong)} of {len(found)} held-out backgrounds. The others: {json.dumps(wrong)}")
 
 
-def take(args: argparse.Namespace) -> None:
-    labels, bmp = dict(np.load(args.data / "model_labelled.npz")), bmp_jax.load(args.weights)
-    true = np.where(labels["valid3d"][..., None], labels["keypoints3d"], np.nan)[:, LIMBS]
+def _take_labels(folder: Path) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    labels = dict(np.load(folder / "model_labelled.npz"))
+    return labels, np.where(labels["valid3d"][..., None], labels["keypoints3d"], np.nan)[:, LIMBS]
+
+
+def views(args: argparse.Namespace) -> None:
+    (labels, true), bmp = _take_labels(args.data), bmp_jax.load(args.weights)
     cameras, alone = load_calibration(args.data / "cameras.json"), np.full_like(labels["monocular3d"], np.nan)
     for row, frame in enumerate(labels["frames"]):
         for view, (name, camera) in enumerate(cameras.items()):
@@ -85,6 +90,10 @@ def take(args: argparse.Namespace) -> None:
         error = _millimetres(procrustes(joints[:, :, LIMBS], targets), targets)
         print(f"{name}, one view, after Procrustes: {error:.1f} mm in {np.isfinite(joints[..., 0, 0]).sum()} images")
 
+
+def rig(args: argparse.Namespace) -> None:
+    """Scores the body nearest to the labelled man, since a bystander is found too."""
+    labels, true = _take_labels(args.data)
     with tempfile.TemporaryDirectory() as out:
         command = [sys.executable, PREDICT, args.data / "single", "--calibration", args.data / "cameras.json"]
         subprocess.run([*command, "--out", out, *args.options], check=True, stdout=subprocess.DEVNULL)
@@ -94,6 +103,7 @@ def take(args: argparse.Namespace) -> None:
         min((_millimetres(person, own) for person in joints[frames == frame]), default=np.nan)
         for frame, own in zip(labels["frames"], true, strict=True)
     ]
+    print(f"By frame: {np.round(errors).tolist()}")
     print(f"LMT: {np.nanmean(errors):.1f} mm in {np.isfinite(errors).sum()} frames, among {len(frames)} bodies")
 
 
@@ -103,7 +113,7 @@ def _millimetres(found: np.ndarray, true: np.ndarray) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    checks = {check.__name__: check for check in (photos, empty, take)}
+    checks = {check.__name__: check for check in (photos, empty, views, rig)}
     parser.add_argument("check", choices=checks)
     parser.add_argument("data", type=Path)
     parser.add_argument("--weights", default="starter", help="BMP's")

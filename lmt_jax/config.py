@@ -129,7 +129,8 @@ class FindConfig:
         pelvis: "detected" takes the pelvis of whatever found the person, if it gave one. The paper's "algebraic"
             always asks the algebraic network.
         min_score: The lowest agreement between the views at which LMT's own search believes in a person.
-        consensus: Whether the algebraic network's views vote on each joint before it is triangulated.
+        consensus: Whether the algebraic network's views vote on each joint before it is triangulated, and a fit to
+            joints discounts outliers.
     """
 
     boxes: Literal["found", "dataset"] = "found"

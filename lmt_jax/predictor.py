@@ -69,7 +69,7 @@ class Lmt:
         self._precision, bodies = precision, Copies(body)
         self._stages = Stages(config.model, weights.variables, bodies, Compute(precision), config.find.consensus)
         self.indices = self._stages.indices
-        self._fit = SurfaceFitter(config.fit, bodies, self.indices)
+        self._fit = SurfaceFitter(config.fit, bodies, self.indices, config.find.consensus)
         self.solver = self._fit.solver
 
     def __call__(

@@ -16,10 +16,12 @@ from smpl_jax.fitting import Adam, LevenbergMarquardt, VPoser, fit_joints, fit_v
 
 
 class SurfaceFitter:
-    """Fits the body to sub-vertices, or to Human3.6M's joints if there are no `indices`."""
+    """Fits the body to sub-vertices, or to Human3.6M's joints if there are no `indices`. `robust` is for the joints."""
 
-    def __init__(self, config: FitConfig, body: Copies[BodyModel], indices: np.ndarray | None) -> None:
-        self._body, self._indices = body, indices
+    def __init__(
+        self, config: FitConfig, body: Copies[BodyModel], indices: np.ndarray | None, robust: bool = False
+    ) -> None:
+        self._body, self._indices, self._robust = body, indices, robust
         self.solver: Adam | LevenbergMarquardt = LevenbergMarquardt()
         if config.solver == "adam":
             self.solver = Adam(VPoser.load(_located(config.vposer)) if config.vposer else VPoser.shipped())
@@ -32,7 +34,7 @@ class SurfaceFitter:
         """Returns the fields of a row of `People` for points in a cuboid's frame. Positions are float64."""
         body = self._body.here
         if self._indices is None:
-            fit = fit_joints(body, points, skeleton="h36m", robust=False, solver=self.solver)
+            fit = fit_joints(body, points, skeleton="h36m", robust=self._robust, solver=self.solver)
         else:
             fit = fit_vertices(body, points, indices=self._indices, solver=self.solver)
         row = placed(body, fit.params, cuboid.rotation, cuboid.centre)
