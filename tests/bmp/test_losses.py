@@ -68,7 +68,7 @@ def truth(either_body):
 
 def test_the_truth_costs_nothing(truth):
     terms, *_ = truth[2]()
-    assert set(terms) == {*vars(LOSS.weights), "discriminator"}
+    assert set(terms) == {*vars(LOSS.weights), "discriminator"} - {"heatmaps"}
     assert max(terms[name] for name in terms.keys() - {"ordinal", "adversarial", "discriminator"}) < 1e-6
 
 
@@ -151,7 +151,7 @@ def test_the_confidence_term_moves_only_the_confidence(truth):
         (["has_distance"], ["ordinal"]),
         (
             ["labelled2d", "labelled3d", "has_body", "has_depth", "has_distance", "filled"],
-            {*vars(LOSS.weights), "discriminator"} - {"person"},
+            {*vars(LOSS.weights), "discriminator"} - {"person", "heatmaps"},
         ),
     ],
 )

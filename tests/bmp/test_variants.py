@@ -56,7 +56,7 @@ def test_the_papers_and_the_released_loss_weights():
     }
     for name, (distance, own) in expected.items():
         loss = variant(name).loss
-        assert (loss.distance, dataclasses.asdict(loss.weights)) == (distance, shared | own)
+        assert (loss.distance, dataclasses.asdict(loss.weights)) == (distance, shared | own | {"heatmaps": 2})
 
 
 def test_occluders_and_motion_capture_may_be_named_with_the_datasets(tmp_path, monkeypatch):

@@ -17,7 +17,7 @@ import pytest
 
 import bmp_jax
 import smpl_jax
-from hmr_cli import camera_predict, other_body
+from hmr_cli import camera_predict
 from hmr_cli.main import main
 from hmr_cli.resuming import UNFINISHED
 from hmr_core import load_results
@@ -364,7 +364,7 @@ def test_another_body_takes_open_weights_results_through_refit(
         calls.append((source.fingerprint.is_open, target.fingerprint.is_open))
         return dataclasses.replace(people, residual=np.full(len(people), 0.004))
 
-    monkeypatch.setattr(other_body, "refit", refit)
+    monkeypatch.setattr("hmr_core.export.refit.refit", refit)
     options = ["--weights", write_weights(tmp_path, open_body), "--body", stand_in_file, "--no-smooth"]
     _, meta = predict(tmp_path / "out", write_clip(tmp_path / "a.avi", 2), *options)
     assert calls == [(True, False)] * 2 and "residual is 4.0 mm" in capsys.readouterr().out

@@ -176,7 +176,6 @@ def test_a_mistyped_key_in_a_config_file_is_named_with_its_line(tmp_path, capsys
 @pytest.mark.parametrize(
     ("command", "message"),
     [
-        ("predict {photos} --out {out}", "--weights"),
         ("predict {photos}/absent.jpg --weights {runs}/open --out {out}", "absent.jpg"),
         ("predict {photos} --weights {runs}/absent --out {out}", "absent"),
         ("predict {photos} --weights {photos}/annotations.json --out {out}", "not an hmr-jax weights file"),

@@ -112,7 +112,7 @@ def test_our_own_results_score_the_same_again(hmr, report, tmp_path):
 def test_weights_without_the_h36m_regressor_are_scored_with_it(hmr, store, tmp_path, monkeypatch):
     oracle = Oracle(smpl_jax.load(store.at.file("smpl_neutral")), store.scenes("3dpw"))
     oracle.config = BmpConfig()
-    monkeypatch.setattr("hmr_cli.contestants.method_of", lambda name: "bmp")
+    monkeypatch.setattr("hmr_cli.contestants.method_of", lambda name, **_: "bmp")
     monkeypatch.setattr("bmp_jax.load", lambda *_, **__: oracle)
     assert hmr("weights.pth", "--benchmark", "3dpw", "--batch-size", 3, "--out", tmp_path) == 0
     assert read(tmp_path)["protocol"]["regressor"] == "J_regressor_h36m" and read(tmp_path)["metrics"]["pve"] < 0.02

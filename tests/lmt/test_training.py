@@ -115,7 +115,8 @@ def test_the_paper_variant_pins_the_papers_choices_and_lists_what_is_missing():
         "algebraic",
         "algebraic",
     )
-    assert dataclasses.astuple(config.loss) == (1, 0, 0, 0) and dataclasses.astuple(config.augment) == (0, (1, 1), 0, 0)
+    assert dataclasses.astuple(config.loss) == (1, 0, 0, 0)
+    assert dataclasses.astuple(config.augment) == (0, (1, 1), 0, 0, 0)
     with pytest.raises(
         InputError, match=r"(?s)SMPL_NEUTRAL.*J_regressor_h36m.*fit\.vposer.*single_view\.source.*h36m \("
     ):
