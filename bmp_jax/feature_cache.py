@@ -53,7 +53,8 @@ class FeatureCache:
         return Example(**arrays, looks=Example(**looks) if looks else None)  # type: ignore[arg-type]
 
     def store(self, number: int, example: Example) -> None:
-        fields = vars(example) | {_LOOK + name: own for name, own in vars(example.looks or Example).items()}
+        looks = vars(example.looks) if example.looks else {}
+        fields = vars(example) | {_LOOK + name: own for name, own in looks.items()}
         arrays = {name: np.ascontiguousarray(own) for name, own in fields.items() if isinstance(own, np.ndarray)}
         with replacing(self.folder / f"{number}.safetensors") as partial:
             save_file(arrays, partial)

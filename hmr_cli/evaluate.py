@@ -53,7 +53,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="scenes to predict at once (1, or 2 for each of many devices)",
     )
     synthetic = parser.add_argument_group("synthetic benchmark")
-    synthetic.add_argument("--level", choices=LEVELS, help="by default full, or the one that a demo trains on")
+    synthetic.add_argument("--level", choices=LEVELS, help="by default the one that the weights' config names")
     synthetic.add_argument("--scenes", type=at_least(1), metavar="N", help="how many (500)")
     synthetic.add_argument("--seed", type=at_least(0), help="another list of scenes (0)")
     synthetic.add_argument("--views", type=at_least(2), metavar="N", help="LMT's cameras around each scene (4)")
