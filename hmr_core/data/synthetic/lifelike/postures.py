@@ -17,6 +17,8 @@ _LEG = [SMPL.index(f"left_{joint}") for joint in ("hip", "knee", "ankle")]
 _ARMS, _LEGS = [*_ARM, *_MIRROR[_ARM]], [*_LEG, *_MIRROR[_LEG]]
 _SPINE, _NECK = [SMPL.index(f"spine{n}") for n in (1, 2, 3)], [SMPL.index("neck"), SMPL.index("head")]
 
+_SWAYED = 0.25  # the share of poses that lean sideways
+
 # A weight, then where the left upper arm and forearm point: outwards, up and forwards.
 _REACHES = {
     "hanging": (6, (0.17, -1, -0.05), (0.08, -1, 0.3)),
@@ -34,6 +36,7 @@ _REACHES = {
     "spread": (1.5, (1, -0.5, 0), (0.9, -0.2, 0.5)),
     "waving": (1, (1, -0.15, 0.35), (0.1, 1, 0.25)),
     "raised": (0.8, (0.45, 1, 0.25), (0.1, 1, 0)),
+    "overhead": (0.6, (0.7, 0.8, 0.15), (-0.7, 0.7, 0.1)),
     "across": (0.7, (-0.25, -0.55, 0.9), (-0.9, 0.2, 0.5)),
 }
 # A weight, then in degrees: the hip's flexion and spread, the knee's flexion, and the trunk's forward lean.
@@ -71,8 +74,14 @@ class Postures:
         """Draws one pose, in the convention of `PosePrior.sample`."""
         pose = self._prior.sample(rng)
         legs, arms = rng.random(2)
-        if self._mocap_only or (legs < 0.42 and arms < 0.55):
+        if self._mocap_only:
             return pose
+        if legs >= 0.42 or arms >= 0.55:
+            pose = self._everyday(rng, pose, legs, arms)
+        return _swayed(rng, pose) if rng.random() < _SWAYED else pose
+
+    def _everyday(self, rng: np.random.Generator, pose: np.ndarray, legs: float, arms: float) -> np.ndarray:
+        """Replaces the legs, the arms or both. `legs` and `arms` are uniform draws that choose from where."""
         if legs > 0.6:
             pose = _stance(rng, pose)
         elif legs > 0.42:
@@ -117,6 +126,17 @@ def _stance(rng: np.random.Generator, mocap: np.ndarray) -> np.ndarray:
         ankle = np.clip(flexion + bend - shin - 0.6 * lean, -0.45, 0.3)
         pose[_LEG] = _rotvec(thigh), (shin, 0, 0), (ankle, 0, 0)
         pose = mirrored(pose)
+    return pose
+
+
+def _swayed(rng: np.random.Generator, pose: np.ndarray) -> np.ndarray:
+    """Leans the trunk to one side over parted legs, as in most sports."""
+    tilt, pose = rng.normal(0, 0.3), pose.copy()
+    pose[0] = _rotvec(_matrix(pose[0]) @ _matrix((0, 0, tilt)))
+    pose[_SPINE, 2] += tilt * rng.uniform(0, 0.4)
+    for hip, outwards in ((_LEG[0], 1), (_MIRROR[_LEG[0]], -1)):
+        turn = outwards * abs(rng.normal(0, 0.25)) - tilt * rng.uniform(0, 1) * (outwards * tilt < 0)
+        pose[hip] = _rotvec(_matrix((0, 0, turn)) @ _matrix(pose[hip]))
     return pose
 
 
