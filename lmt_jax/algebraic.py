@@ -66,9 +66,11 @@ class Algebraic(nn.Module):
         self.heatmaps = Conv(KEYPOINTS, 1, 0.001)
         self.confidences = Confidences(self.confidence_widths, self.confidence_hidden)
 
-    def __call__(self, crops: UInt8[Array, "batch views _ _ 3"], train: bool = False) -> tuple[Array, Array, Array]:
+    def __call__(
+        self, crops: UInt8[Array, "batch views _ _ 3"], train: bool = False, hints: Array | None = None
+    ) -> tuple[Array, Array, Array]:
         """Returns features, heatmaps and confidences, with the views folded into the batch."""
-        trunk, features = self.backbone(crops, train)
+        trunk, features = self.backbone(crops, train, hints)
         return features, self.heatmaps(widened(features)), self.confidences(trunk, train)
 
 

@@ -9,12 +9,13 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float, UInt8
 
-from hmr_core.nn.compute import Compute
+from hmr_core.nn.compute import Compute, widened
 from hmr_core.nn.landmarks import LANDMARKS, STRIDE, Enlarge, Landmarks
 from hmr_core.nn.layers import ConvNorm
 from hmr_core.nn.resnet import ResNet, ResNetConfig
 from hmr_core.nn.vit import PATCH, VitConfig
 from smpl_jax.errors import InputError
+from smpl_jax.skeletons import H36M, SUPERSET
 
 _LEARNT_CHANNELS = 16
 _TEMPERATURE = 4.0  # widens each peak twofold, so that it cannot fall between two voxels
@@ -58,9 +59,12 @@ class Backbone(nn.Module):
 
     @nn.compact
     def __call__(
-        self, crops: UInt8[Array, "batch views height width 3"], train: bool = False
+        self, crops: UInt8[Array, "batch views height width 3"], train: bool = False, hints: Array | None = None
     ) -> tuple[Float[Array, "images _ _ _"], Float[Array, "images _ _ _"]]:
-        """Returns the trunk's last map and the features, with the views folded into the batch."""
+        """Returns the trunk's last map and the features, with the views folded into the batch.
+
+        `hints` are those of `Landmarks`, for each of the folded views. A ResNet takes no notice of them.
+        """
         coarsest = self.config.coarsest
         # Any other size would be rounded on the way down, and the features would no longer line up with the crop.
         if crops.ndim != 5 or crops.shape[-1] != 3 or crops.shape[2] % coarsest or crops.shape[3] % coarsest:
@@ -70,7 +74,7 @@ class Backbone(nn.Module):
             )
         images = crops.reshape(-1, *crops.shape[2:])
         if self.config.vit.pretrained:
-            tokens, logs = Landmarks(self.config.vit, self.compute, name=LANDMARKS)(images)
+            tokens, logs = Landmarks(self.config.vit, self.compute, name=LANDMARKS)(images, hints)
             learnt = Enlarge(_LEARNT_CHANNELS, name="learnt")(tokens)
             return tokens, self.compute.cast(jnp.concatenate([2 * jnp.exp(logs / _TEMPERATURE), learnt / 4], -1))
         mean = self.variable("constants", "mean", jnp.array, ResNet.mean).value
@@ -81,3 +85,8 @@ class Backbone(nn.Module):
             layer = ConvNorm(width, 4, live=train, transposed=True, name=f"deconvolution{index}")
             x = nn.relu(self.compute.run(layer, x))
         return trunk, x
+
+
+def landmark_maps(features: Float[Array, "*cells channels"]) -> Float[Array, "*cells 17"]:
+    """Returns the probabilities of Human3.6M's joints that a ViT's features hold."""
+    return (widened(features)[..., H36M.slots_in(SUPERSET)] / 2) ** _TEMPERATURE

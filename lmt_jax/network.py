@@ -104,12 +104,14 @@ class Network(nn.Module):
                 features, jnp.ones((*views, self.config.points)), jnp.ones((*views, 3, 4)), jnp.ones(views, bool)
             )
 
-    def keypoints(self, crops: UInt8[Array, "batch views _ _ 3"], train: bool = False) -> Sighted:
-        """Runs the pelvis network on each view."""
-        features, heatmaps, confidences = self.pelvis(crops, train)
+    def keypoints(
+        self, crops: UInt8[Array, "batch views _ _ 3"], train: bool = False, hints: Array | None = None
+    ) -> Sighted:
+        """Runs the pelvis network on each view. `hints` are as for `Backbone`."""
+        features, heatmaps, confidences = self.pelvis(crops, train, hints)
         axes = [np.arange(side, dtype=np.float32) for side in heatmaps.shape[1:3]]
         cells = soft_argmax(self.config.heatmap_gain * heatmaps, axes)[..., ::-1]
-        pixels = cells * self.config.backbone.stride + _first_centre(self.config)
+        pixels = crop_position(self.config, cells)
         return jax.tree.map(lambda x: _unfold(x, crops), Sighted(features, heatmaps, pixels, confidences))
 
     def features(
@@ -176,6 +178,11 @@ class _Fusion(nn.Module):
 def heatmap_position(config: NetworkConfig, crop_pixels: ArrayT) -> ArrayT:
     """Returns the (column, row) of the heatmaps at which a peak gives these pixels."""
     return (crop_pixels - _first_centre(config)) / config.backbone.stride
+
+
+def crop_position(config: NetworkConfig, cells: ArrayT) -> ArrayT:
+    """The inverse of `heatmap_position`."""
+    return cells * config.backbone.stride + _first_centre(config)
 
 
 def prepare(variables: Any) -> Any:

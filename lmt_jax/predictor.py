@@ -21,7 +21,7 @@ from lmt_jax.arguments import PerCamera, by_name, scene_of
 from lmt_jax.config import LmtConfig
 from lmt_jax.examples import PELVIS
 from lmt_jax.framing import Cuboid
-from lmt_jax.search import search
+from lmt_jax.search import look_again, search
 from lmt_jax.stages import Stages
 from lmt_jax.substitutions import substitutions
 from lmt_jax.surface import SurfaceFitter
@@ -181,6 +181,10 @@ class Lmt:
         if pelvis is None or model.network.shared_backbone or not model.network.volumetric:
             self._require_pelvis_network()
             found = stages.triangulate(scene, crops)
+            if self.config.find.consensus and not model.network.volumetric:
+                # A view in which the single-view method missed the person may show them all the same.
+                views = [*range(len(scene.views))] if scene.hints is None else crops.views
+                found = look_again(stages, scene, found, views)
             pelvis = found.joints[PELVIS] if pelvis is None else pelvis
         cuboid = Cuboid.for_prediction(model, pelvis, np.array(scene.up), crops.cameras)
         if model.network.volumetric:

@@ -1,4 +1,4 @@
-"""Finding one person with the algebraic network alone, by looking where the cameras point and closing in."""
+"""Closing in on a person with the algebraic network alone: from where the cameras point, or from a first result."""
 
 import numpy as np
 from jaxtyping import Float
@@ -12,6 +12,7 @@ from lmt_jax.stages import Stages, Triangulated
 
 # In metres: half the first window, how far the body reaches past its joints, and half the smallest window.
 _FIRST_REACH, _FLESH, _LEAST_REACH = 1.1, 0.12, 0.5
+_ROOM = 0.22  # metres about the joints in a second look, for those that the first placed too far in
 _ROUNDS = 2
 _RING = 0.9 * np.array([(np.cos(angle), np.sin(angle), 0) for angle in np.arange(6) * np.pi / 3])
 _SURE = 0.3
@@ -28,6 +29,15 @@ def search(stages: Stages, scene: Scene) -> tuple[Hint, Triangulated] | None:
         found = filter(None, [best, *(_close_in(stages, scene, place) for place in places)])
         best = max(found, key=lambda candidate: candidate[1].score, default=None)
     return best
+
+
+def look_again(stages: Stages, scene: Scene, first: Triangulated, views: list[int]) -> Triangulated:
+    """Frames a person by their joints, in those of `views` that they lie in, and tells the network who is meant."""
+    boxes, cameras = np.full((len(scene.views), 4), np.nan), scene.cameras()
+    boxes[views] = [_box(cameras[view], first.joints, _ROOM) for view in views]
+    if np.isfinite(boxes[:, 0]).sum() < 2:
+        return first
+    return stages.triangulate(scene, stages.crop(scene, boxes), first.joints)
 
 
 def _close_in(stages: Stages, scene: Scene, place: Float[np.ndarray, " 3"]) -> tuple[Hint, Triangulated] | None:

@@ -17,18 +17,22 @@ from hmr_core.geometry.triangulation import triangulate
 from hmr_core.nn.compiling import jit_network
 from hmr_core.nn.compute import Compute
 from hmr_core.nn.dinov2 import with_pretrained
+from hmr_core.nn.landmarks import HINTS, NO_HINT
 from hmr_core.scene import Scene
-from lmt_jax.algebraic import view_weights
+from lmt_jax.algebraic import Sighted, view_weights
+from lmt_jax.backbone import landmark_maps
 from lmt_jax.checkpoints import SUB_VERTICES
 from lmt_jax.config import ModelConfig
-from lmt_jax.consensus import by_consensus
+from lmt_jax.consensus import vote, weights_of
 from lmt_jax.framing import Cuboid, as_network_sees, crop_camera
-from lmt_jax.network import Network, heatmap_position, prepare
+from lmt_jax.network import Network, crop_position, heatmap_position, prepare
 from lmt_jax.visibility import first_pass_meshes, visibility
 from smpl_jax import BodyModel
+from smpl_jax.skeletons import H36M
 
 # As shares of a crop's side: how near its mean a heatmap's mass counts as sharp, and how near two views agree.
 _PEAK_RADIUS, _AGREEMENT_RADIUS = 0.06, 0.05
+_HINTS = np.array([[H36M.index(joint) for joint in pair] for pair in (("jaw", "head"), *HINTS[1:])])
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -93,20 +97,21 @@ class Stages:
         seen = [as_network_sees(self._model, cameras[view], crop) for view, crop in zip(views, crops, strict=True)]
         return Crops(views, seen, np.stack(images)[None])
 
-    def triangulate(self, scene: Scene, crops: Crops) -> Triangulated:
-        features, *found = _sight(self._network, self._prepared.here, crops.images, crops.present)
-        pixels, weights, sharpness = (
-            np.asarray(array[0], np.float64)[: len(crops.views)] for array in jax.device_get(found)
-        )
+    def triangulate(self, scene: Scene, crops: Crops, guess: Float[np.ndarray, "17 3"] | None = None) -> Triangulated:
+        """`guess` is an earlier result's joints. With it, a consensus is found more surely, at twice the cost."""
+        if self._consensus:
+            features, pixels, sharpness = self._vote(scene, crops, guess)
+            weights = weights_of(sharpness)
+        else:
+            features, *found = _sight(self._network, self._prepared.here, crops.images, crops.present)
+            pixels, weights, sharpness = (
+                np.asarray(array[0], np.float64)[: len(crops.views)] for array in jax.device_get(found)
+            )
         # The solution depends a little on the unit and the origin, and Learnable Triangulation's are its own.
         origin, unit = np.mean([camera.position for camera in crops.cameras], 0), 1.0
         if self._model.network.geometry == "lt":
             origin, unit = np.zeros(3), 1e-3
         projections = np.array([camera.recentred(origin).projection for camera in crops.cameras])
-        if self._consensus and len(pixels) > 2:
-            pixels, weights = by_consensus(
-                projections, pixels, weights * sharpness, _AGREEMENT_RADIUS * self._model.crop
-            )
         joints = triangulate(projections * (1, 1, 1, 1 / unit), pixels, weights) * unit + origin
 
         misses = np.linalg.norm([camera.project(joints) for camera in crops.cameras] - pixels, axis=-1)
@@ -141,6 +146,49 @@ class Stages:
             seen = _own_visibility(first, crops.padded(cuboid.eyes(crops.cameras)), body, self.indices)
         return np.asarray(volume(seen))[0]
 
+    def _vote(
+        self, scene: Scene, crops: Crops, guess: np.ndarray | None
+    ) -> tuple[Array | None, np.ndarray, np.ndarray]:
+        """Returns the features, and the pixels that the views agree on, with the probability near each."""
+        network, last, count = self._model.network, self._model.crop - 1, len(crops.views)
+        look = functools.partial(_maps, self._network, self._prepared.here)
+        if guess is None:
+            features, maps = look(crops.images, np.full((crops.images.shape[1], len(HINTS), 2), NO_HINT, np.float32))
+            centre = _where_aimed(crops.cameras)
+        else:
+            hints = crops.padded(np.array([own.project(guess[_HINTS].mean(1)) for own in crops.cameras], np.float32))[0]
+            features, maps = look(crops.images, hints)
+            mirrored = look(crops.images[..., ::-1, :], np.stack([last - hints[..., 0], hints[..., 1]], -1))[1]
+            maps = (np.asarray(maps) + np.asarray(mirrored)[:, :, ::-1, H36M.mirror]) / 2
+            centre = guess.mean(0)
+        onto_crops = Cuboid.for_prediction(self._model, centre, np.array(scene.up), crops.cameras).projections(
+            crops.cameras
+        )
+        onto_maps = np.diag(np.array([1 / network.backbone.stride] * 2 + [1], np.float32))
+        onto_maps[:2, 2] = heatmap_position(network, np.zeros(2))
+        cells, mass = vote(onto_maps @ onto_crops, np.asarray(maps)[:count])
+        return features, crop_position(network, cells), mass
+
+
+def _where_aimed(cameras: list[Camera]) -> Float[np.ndarray, " 3"]:
+    """Returns the point that lies in the middle of every crop."""
+    origin, middles = cameras[0].position, np.array([[np.subtract(own.size, 1) / 2] for own in cameras])
+    projections = np.array([camera.recentred(origin).projection for camera in cameras])
+    return origin + triangulate(projections, middles, np.ones((len(cameras), 1)))[0]
+
+
+@functools.partial(jit_network, static_argnums=0)
+def _maps(network: Network, prepared: Any, crops: Array, hints: Array) -> tuple[Array | None, Array]:
+    """Returns the features, if they are shared, and each view's probabilities."""
+    sighted: Any = network.apply(prepared, crops, hints=hints, method="keypoints")
+    config = network.config
+    maps = landmark_maps(sighted.features) if config.backbone.vit.pretrained else _probabilities(network, sighted)
+    return sighted.features if config.shared_backbone and config.volumetric else None, maps[0]
+
+
+def _probabilities(network: Network, sighted: Sighted) -> Array:
+    return jax.nn.softmax(network.config.heatmap_gain * sighted.heatmaps, axis=(2, 3))
+
 
 @functools.partial(jit_network, static_argnums=0)
 def _sight(network: Network, prepared: Any, crops: Array, present: Array) -> tuple[Array | None, Array, Array, Array]:
@@ -148,7 +196,7 @@ def _sight(network: Network, prepared: Any, crops: Array, present: Array) -> tup
     config, side = network.config, sighted.heatmaps.shape[2]
     cells = np.indices((side, side), np.float32)[::-1].transpose(1, 2, 0)[:, :, None]
     distances = jnp.linalg.norm(cells - heatmap_position(config, sighted.pixels)[:, :, None, None], axis=-1)
-    mass = jax.nn.softmax(config.heatmap_gain * sighted.heatmaps, axis=(2, 3))
+    mass = _probabilities(network, sighted)
     sharpness = (mass * jnp.exp(-0.5 * jnp.square(distances / (_PEAK_RADIUS * side)))).sum((2, 3))
     features = sighted.features if config.shared_backbone else None
     return features, sighted.pixels, view_weights(sighted.confidences, present), sharpness
