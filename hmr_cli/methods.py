@@ -50,13 +50,16 @@ def method_of(weights: str, *, several_views: bool = False) -> str:
     return "lmt" if any("deconv_layers." in name for name in read_state_dict(Path(weights))) else "bmp"
 
 
-def load_lmt(args: argparse.Namespace, threshold: float | None, seen_twice: int = 0) -> Any:
-    """Loads LMT as `add_lmt_options` describe it. The first `seen_twice` frames that it is shown will come again."""
+def load_lmt(args: argparse.Namespace, threshold: float | None, seen_twice: int = 0, finds: bool = True) -> Any:
+    """Loads LMT as `add_lmt_options` describe it. The first `seen_twice` frames that it is shown will come again.
+
+    Unless it `finds` the people itself, the starter does without BMP.
+    """
     import lmt_jax
 
     precision: Precision = args.precision or "float32"
     weights = args.weights or STARTER
-    source = args.single_view or (STARTER if weights == STARTER else None)
+    source = args.single_view or (STARTER if weights == STARTER and finds else None)
     single_view = load_single_view(source, args.body, threshold, precision) if source else None
     if single_view and seen_twice:
         single_view = Remembering(single_view, seen_twice)

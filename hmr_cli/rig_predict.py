@@ -49,7 +49,7 @@ def run(args: argparse.Namespace) -> int:
     if args.weights or not args.keypoints:  # the threshold is for whichever finds the people
         target = body_to_refit_to(args.weights or STARTER, args.body)
         own = argparse.Namespace(**vars(args) | {"body": None}) if target else args
-        network = load_lmt(own, None) if args.keypoints else load_lmt(own, args.threshold, NETWORK_FRAMES)
+        network = load_lmt(own, None, finds=False) if args.keypoints else load_lmt(own, args.threshold, NETWORK_FRAMES)
     body = target or (network.body if network else body_for_weights(BodyConfig(), args.body))
     up = _look_over(rig, network, up, args.skip_checks)
     method = network.describe() if network else {"method": "keypoints"}
@@ -182,8 +182,6 @@ def _bodies(rig: Rig, tracks: Tracks, network: Any, body: BodyModel, done: int) 
     if network is None:
         fit = KeypointFitter(body, list(rig.cameras.values()))
         return fitted(tracks, lambda rows, betas: fit(footage.as_found(rows), betas), done)
-    if network.indices is None:
-        return itertools.islice(tracks, done, None)
     fit_points = PointFitter(network.body, network.indices, network.solver)
     return fitted(tracks, lambda rows, betas: fit_points([Entry("", 0, None, rows).people], betas), done)
 

@@ -20,7 +20,7 @@ from hmr_core.geometry.camera import NEAR, Camera, project
 from hmr_core.geometry.placing import placed
 from hmr_core.scene import People
 from smpl_jax import BodyModel
-from smpl_jax.fitting import Fit, fit_keypoints, fit_vertices
+from smpl_jax.fitting import Fit, fit_joints, fit_keypoints, fit_vertices
 from smpl_jax.fitting.fits import Solver
 
 CHUNK = 16
@@ -72,10 +72,10 @@ class KeypointFitter:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class PointFitter:
-    """Fits again to the `points` that a network predicted for these vertices."""
+    """Fits again to the `points` that a network predicted for these vertices, or else for Human3.6M's joints."""
 
     body: BodyModel
-    indices: Int[np.ndarray, " points"]
+    indices: Int[np.ndarray, " points"] | None
     solver: Solver = "lm"
 
     def __call__(self, rows: Sequence[People], betas: Betas = None) -> People:
@@ -83,9 +83,11 @@ class PointFitter:
         given = joined(rows)
         assert given.points is not None
         origin = given.keypoints3d.mean((0, 1), dtype=np.float64)
-        fit = fit_vertices(
-            self.body, _padded(given.points - origin), indices=self.indices, betas=betas, solver=self.solver
-        )
+        points = _padded(given.points - origin)
+        if self.indices is None:
+            fit = fit_joints(self.body, points, skeleton="h36m", betas=betas, solver=self.solver)
+        else:
+            fit = fit_vertices(self.body, points, indices=self.indices, betas=betas, solver=self.solver)
         people = _in_world(self.body, fit, np.eye(3), origin, given.score.tolist())
         residual = np.asarray(fit.residual)[: len(given)]
         return dataclasses.replace(people, residual=residual, points=given.points, observed=given.observed)

@@ -219,6 +219,20 @@ def test_a_networks_points_are_refitted_with_one_shape(oracle, studio, tmp_path,
     assert (meta["reprojection_error"]["cam01"]["median"] is not None) == keypoints
 
 
+def test_a_networks_joints_are_refitted_with_one_shape_too(oracle, studio, tmp_path, open_body):
+    posed, with_vertices = open_body(betas=np.ones(10)), oracle.predict
+    joints, keypoints = (np.asarray(open_body.keypoints(posed, name)) for name in ("h36m", "coco"))
+
+    def with_joints(scenes):
+        (people,) = with_vertices(scenes)
+        places = people.keypoints3d[:, 11:13].mean(1, keepdims=True)
+        return [dataclasses.replace(people, points=joints + places, keypoints3d=keypoints + places)]
+
+    oracle.predict, oracle.indices = with_joints, None
+    people, _ = predict(studio, tmp_path, "--weights", "w", "--no-overlays", keypoints=False)
+    assert len(np.unique(people.betas, axis=0)) == 2 and people.residual.max() < 0.003
+
+
 def test_a_given_up_axis_serves_the_checks_too_and_is_doubted_aloud(oracle, studio, tmp_path):
     ups, detect_in = set(), oracle.detect
     oracle.detect = lambda scene: ups.add(scene.up) or detect_in(scene)
