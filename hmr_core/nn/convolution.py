@@ -11,7 +11,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.sparse
+import scipy
 from jax import lax
 from jaxtyping import Array, Float
 
@@ -179,7 +179,7 @@ def _patches(x: Array, size: int, stride: int) -> Array:
     return patches.reshape(-1, size * size * channels)
 
 
-def _patch_matrix(sizes: Sizes, size: int, stride: int) -> scipy.sparse.sparray:
+def _patch_matrix(sizes: Sizes, size: int, stride: int) -> "scipy.sparse.sparray":
     """Picks the cell under each (output cell, kernel row, kernel column)."""
     blocks = []
     for sides in sizes:

@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 
 from hmr_core.nn.hub import FILE_NAME, download, read_safetensors
@@ -77,7 +78,12 @@ def _read(path: Path) -> dict[str, Any]:
 
     def stacked(parts: list[str]) -> np.ndarray:
         joined = [np.concatenate([tensors[f"encoder.layer.{n}.{part}"] for part in parts]) for n in range(count)]
-        return np.array([array.T for array in joined], np.float32, order="C")
+        if joined[0].ndim == 1:
+            return np.array(joined, np.float32)
+        turned = np.empty((count, *joined[0].shape[::-1]), np.float32)
+        for array, place in zip(joined, turned, strict=True):
+            cv2.transpose(np.asarray(array, np.float32), place)  # a few times as fast as NumPy's copy
+        return turned
 
     try:
         layers = {}

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.sparse
+import scipy
 from jaxtyping import Array, Float
 
 from hmr_core.nn.back_ends import computed_once
@@ -72,13 +72,13 @@ convolve_cells.defvjp(
 )
 
 
-def transform_windows(side: int) -> scipy.sparse.sparray:
+def transform_windows(side: int) -> "scipy.sparse.sparray":
     """The matrix from an axis of the inputs to (tile, point)."""
     count = math.ceil(side / TILE)
     return scipy.sparse.kron(scipy.sparse.eye_array(count), _INPUT) @ windows(side, WINDOW, TILE, 1, count)
 
 
-def transform_tiles(side: int) -> scipy.sparse.sparray:
+def transform_tiles(side: int) -> "scipy.sparse.sparray":
     """The transpose of the matrix from (tile, point) to an axis of the outputs."""
     return scipy.sparse.kron(scipy.sparse.eye_array(math.ceil(side / TILE)), _OUTPUT, "csr")[:, :side]
 
