@@ -11,6 +11,7 @@ from jaxtyping import Array, Float, UInt8
 from safetensors.numpy import load_file, save_file
 
 from bmp_jax.config import BmpConfig
+from bmp_jax.look_examples import with_hints
 from bmp_jax.predictor import normalise
 from bmp_jax.targets import Example
 from hmr_core.data.datasets import Locations
@@ -35,7 +36,7 @@ class FeatureCache:
         self, config: BmpConfig, pretrained: dict[str, Any], build: Callable[[int, int, int], Example]
     ) -> None:
         self._config, self._vit, self._build = config.cache, pretrained[PRETRAINED]["vit"], build
-        model, loss = config.model, config.loss
+        model, loss, self._side = config.model, config.loss, config.model.look.side
         targets = model.canvas, model.network.grids, model.scales, model.focal, loss.max_cells, loss.pixel_unit
         looks = model.look.side, loss.looks, config.decode.look_margin, config.look_augment, config.cache.scenes
         data = config.body, config.data, config.augment, config.occlusion, config.pseudo_depth, config.real_bodies
@@ -45,12 +46,14 @@ class FeatureCache:
         )
 
     def draw(self, seed: int, step: int, slot: int) -> Example:
-        number = int(np.random.default_rng([seed, step, slot]).integers(self._config.examples))
+        rng = np.random.default_rng([seed, step, slot])
+        number = int(rng.integers(self._config.examples))
         if not (self.folder / f"{number}.safetensors").exists():
             self.store(number, self._make(number))
         arrays = load_file(self.folder / f"{number}.safetensors")
         looks = {name.removeprefix(_LOOK): arrays.pop(name) for name in list(arrays) if name.startswith(_LOOK)}
-        return Example(**arrays, looks=Example(**looks) if looks else None)  # type: ignore[arg-type]
+        crops = with_hints(rng, Example(**looks), self._side) if looks else None  # type: ignore[arg-type]
+        return Example(**arrays, looks=crops)  # type: ignore[arg-type]
 
     def store(self, number: int, example: Example) -> None:
         looks = vars(example.looks) if example.looks else {}
@@ -72,7 +75,7 @@ class FeatureCache:
 
 
 def thinned(key: jax.Array, features: Float[Array, "batch rows columns channels"], share: float) -> Array:
-    """Drops some of each image's channels, which is the only augmentation that is left."""
+    """Drops some of each image's channels, which with new hints is all the augmentation that is left."""
     kept = jax.random.bernoulli(key, 1 - share, (len(features), 1, 1, features.shape[-1]))
     return jnp.asarray(features, float) * kept / (1 - share)
 

@@ -16,7 +16,7 @@ from hmr_core.data.labels import warp_intrinsics, warp_labels
 from hmr_core.data.occluders import CutOut
 from hmr_core.geometry.affine import Image, frame_box, inside
 from hmr_core.geometry.camera import Camera
-from hmr_core.nn.landmarks import HINTS, NO_HINT
+from hmr_core.nn.landmarks import NO_HINT
 from hmr_core.scene import Scene
 from smpl_jax import BodyModel
 
@@ -52,7 +52,7 @@ class LookBuilder:
                 shown = dataclasses.replace(scene, people=())
             crop = self._crop(rng, shown, image, camera, box)
             crops.append(dataclasses.replace(crop, counted=crop.positive | (empty is not None)))
-        return jax.tree.map(lambda *fields: np.stack(fields), *crops)
+        return with_hints(rng, jax.tree.map(lambda *fields: np.stack(fields), *crops), self.config.model.look.side)
 
     def _crop(self, rng: np.random.Generator, scene: Scene, image: Image, camera: Camera, box: np.ndarray) -> Example:
         config, model = self.config, self.config.model.of_look
@@ -62,14 +62,18 @@ class LookBuilder:
         labels = warp_labels(scene, 0, affine, model.canvas, self.body)
         occlude(rng, config.occlusion, self.occluders, crop, labels)
         one_cell = dataclasses.replace(config.loss, max_cells=1)
-        example = build_example(
+        return build_example(
             rng, model, one_cell, crop, labels, warp_intrinsics(camera, affine), 1.0, np.array(model.canvas, float)
         )
-        side = model.canvas[0]
-        hints = hints_of(example.keypoints2d[0], example.labelled2d[0]) if scene.people else side * _STANDING
-        hints = hints + side * _HINT_NOISE * rng.standard_t(3, hints.shape)
-        lost = (rng.random(len(HINTS)) < _ONE_HINT_LOST) | (rng.random() < _ALL_HINTS_LOST)
-        return dataclasses.replace(example, hints=np.where(lost[:, None], NO_HINT, hints).astype(np.float32))
+
+
+def with_hints(rng: np.random.Generator, crops: Example, side: int) -> Example:
+    """Gives each crop new hints, as rough as the first pass's. A crop of nobody gets a standing person's."""
+    known = crops.labelled2d[:, 0]
+    hints = np.where(known.any(1)[:, None, None], hints_of(crops.keypoints2d[:, 0], known), side * _STANDING)
+    hints = hints + side * _HINT_NOISE * rng.standard_t(3, hints.shape)
+    lost = (rng.random(hints.shape[:2]) < _ONE_HINT_LOST) | (rng.random((len(hints), 1)) < _ALL_HINTS_LOST)
+    return dataclasses.replace(crops, hints=np.where(lost[..., None], NO_HINT, hints).astype(np.float32))
 
 
 def _empty_box(rng: np.random.Generator, scene: Scene) -> np.ndarray | None:
