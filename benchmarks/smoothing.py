@@ -3,12 +3,14 @@
 python benchmarks/smoothing.py --weights W [--mocap ../shared/data/mocap] [--seeds 1000 1012] [--keep DIR]
 python benchmarks/smoothing.py --noise 0.5 [--mocap ...]   # no network: the tracking benchmark's detections
 python benchmarks/smoothing.py --take ../shared/data/real/multiview   # the real take, by the keypoint route
+python benchmarks/smoothing.py --take ../shared/data/real/multiview --from-images   # by the starter weights
 
-People wear the easy level's outfit. Seeds under 100 served to choose the smoother's settings.
+People are dressed as the weights were trained to see them. Seeds under 100 served to choose the smoother's settings.
 """
 
 import argparse
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 import crossings
@@ -18,41 +20,71 @@ import rig_take
 from scipy.optimize import linear_sum_assignment
 
 import smpl_jax
+from bmp_jax.checkpoints import read_weights
 from hmr_cli.main import main as hmr
 from hmr_core import Camera, load_results
 from hmr_core.capture.anatomy import HIPS, LIMBS, length, sides
 from hmr_core.capture.steadying import steadied
 from hmr_core.capture.tracks import Tracks
-from hmr_core.data.synthetic import backgrounds
+from hmr_core.data.synthetic import LEVELS, backgrounds
+from hmr_core.data.synthetic.lifelike.scenery import Scenery
+from hmr_core.data.synthetic.lifelike.shading import Lighting, Picture
+from hmr_core.data.synthetic.lifelike.tailoring import Tailor
 from hmr_core.data.synthetic.outfits import Wardrobe
 from hmr_core.evaluation.posing import Poser, rotations_of
 from hmr_core.io.journal import Columns, some_rows
 from hmr_core.render.rasteriser import rasterise
+from hmr_core.weights import locate
 
 SECONDS, FOCAL = 6, 340
 CAMERA = Camera.from_focal(FOCAL, (256, 256)).looking_at(np.array([0, 0.85, 0]), position=np.array([0, 1.2, 3.2]))
 FAST = 2.0  # metres a second, of a wrist or an ankle about the hips
 
 Trio = tuple[Columns, Columns, Columns]  # the truth, and the raw and the smoothed results
+Painter = Callable[[np.ndarray, Columns], np.ndarray]  # one frame's meshes and rows to its image
 
 
-def render(path: Path, truth: Columns, poser: Poser, rng: np.random.Generator) -> None:
-    room, outfit = backgrounds.procedural(rng, CAMERA), Wardrobe(poser.body).fixed
+def in_easy_outfit(rng: np.random.Generator, body: smpl_jax.BodyModel) -> Painter:
+    room, outfit = backgrounds.procedural(rng, CAMERA), Wardrobe(body).fixed
+
+    def paint(meshes: np.ndarray, rows: Columns) -> np.ndarray:
+        image, lens = room.copy(), Camera(CAMERA.intrinsics, CAMERA.size)
+        rasterise(meshes, body.faces, lens).paint(image, outfit, np.array([0.2, -1, -0.7]), 0.6)
+        return image
+
+    return paint
+
+
+def in_clothes(rng: np.random.Generator, body: smpl_jax.BodyModel) -> Painter:
+    room, tailor, seed = Scenery(None, "held_out").background(rng, CAMERA, 8.0), Tailor(body), rng.integers(2**32)
+    lighting = Lighting.random(rng).within(room, 1.0)
+
+    def paint(meshes: np.ndarray, rows: Columns) -> np.ndarray:
+        picture, in_world = Picture(room.copy(), CAMERA, lighting), (meshes - CAMERA.translation) @ CAMERA.rotation
+        for row in np.argsort(-rows["pelvis"][:, 2]):
+            own = np.random.default_rng([seed, track := rows["track"][row]])  # the same clothes in every frame
+            picture.draw(own, tailor.dress(own, in_world[row].astype(np.float32), rows["betas"][row]), track)
+        return picture.image
+
+    return paint
+
+
+def render(path: Path, truth: Columns, poser: Poser, paint: Painter) -> None:
     pose = rotations_of(truth["global_orient"], truth["body_pose"]), truth["betas"]
-    meshes, lens = poser.vertices(pose) + truth["transl"][:, None], Camera(CAMERA.intrinsics, CAMERA.size)
+    meshes = poser.vertices(pose) + truth["transl"][:, None]
     video = cv2.VideoWriter(str(path), cv2.VideoWriter.fourcc(*"mp4v"), crossings.RATE, CAMERA.size)
-    for frame in range(int(SECONDS * crossings.RATE)):
-        image = room.copy()
-        if (there := truth["frame"] == frame).any():
-            rasterise(meshes[there], poser.body.faces, lens).paint(image, outfit, np.array([0.2, -1, -0.7]), 0.6)
-        video.write(cv2.cvtColor(image, cv2.COLOR_RGB2BGR))
+    for frame in range(truth["frame"].max() + 1):
+        there = truth["frame"] == frame
+        video.write(cv2.cvtColor(paint(meshes[there], some_rows(truth, there)), cv2.COLOR_RGB2BGR))
     video.release()
 
 
 def by_network(truths: list[Columns], poser: Poser, weights: str, folder: Path) -> list[Trio]:
+    truths = [truth | {"frame": np.unique(truth["frame"], return_inverse=True)[1]} for truth in truths]  # none is empty
     videos = [folder / f"{number}.mp4" for number in range(len(truths))]
+    painter = in_clothes if LEVELS[read_weights(locate(weights, "bmp"))[0].benchmark_level].lifelike else in_easy_outfit
     for number, truth in enumerate(truths):
-        render(videos[number], truth, poser, np.random.default_rng(number))
+        render(videos[number], truth, poser, painter(np.random.default_rng(number), poser.body))
     options = ["--weights", weights, "--focal", FOCAL, "--out", folder / "out", "--overwrite", "--no-overlays"]
     if hmr(["predict", *map(str, videos + options)]):
         raise SystemExit("predict.py failed.")
@@ -117,16 +149,19 @@ def report(trios: list[Trio]) -> None:
     print(f"Peak speed kept: {saved / raw:.1%} of the raw, {saved / true:.1%} of the true")
 
 
-def report_take(source: Path, folder: Path) -> None:
+def report_take(source: Path, folder: Path, from_images: bool) -> None:
     """The take has no truth, so its jitter is the acceleration itself, of which some is real."""
     labels = dict(np.load(source / "model_labelled.npz"))
     rig_take.write_take(source, folder, labels, np.arange(len(labels["frames"])))
-    options = ["--calibration", source / "cameras.json", "--keypoints", folder / "keypoints", "--out", folder / "out"]
+    options = ["--calibration", source / "cameras.json", "--fps", 60, "--out", folder / "out"]
+    options += [] if from_images else ["--keypoints", folder / "keypoints"]
     if hmr(["predict", *map(str, [folder / "take", *options]), "--smooth", "--no-overlays"]):
         raise SystemExit("predict.py failed.")
     for name in ("results_raw.npz", "results.npz"):
         people, meta = load_results(folder / "out" / name)
-        points, times = people.keypoints3d[:, LIMBS], np.array([frame["time"] for frame in meta["frames"]])
+        gaps = np.nanmean(length(people.keypoints3d - np.nanmean(labels["keypoints3d"], 0)), 1)
+        points = people.keypoints3d[people.track == people.track[gaps.argmin()]][:, LIMBS]  # not the bystander
+        times = np.array([frame["time"] for frame in meta["frames"]])
         jitter, jerk = (1000 * length(np.diff(points, order, axis=0)).mean() for order in (2, 3))
         peak = (length(points[2:] - points[:-2]) / (times[2:] - times[:-2])[:, None]).max()
         away = 1000 * np.nanmean(length(points - labels["keypoints3d"][:, LIMBS]))
@@ -142,13 +177,14 @@ def main() -> None:
     source.add_argument("--weights", help="BMP's")
     source.add_argument("--noise", type=float, help="scales the made-up detections' errors")
     source.add_argument("--take", type=Path, help="Pose2Sim's demo take")
+    parser.add_argument("--from-images", action="store_true", help="the take by the starter weights, not by keypoints")
     parser.add_argument("--mocap", type=Path, help="the CMU clips; made-up walks otherwise")
     parser.add_argument("--seeds", type=int, nargs=2, default=(1000, 1012))
     parser.add_argument("--keep", type=Path, help="a folder in which to leave the videos and results")
     args = parser.parse_args()
     if args.take:
         with tempfile.TemporaryDirectory() as name:
-            report_take(args.take, Path(name))
+            report_take(args.take, args.keep or Path(name), args.from_images)
         return
     poser = Poser(smpl_jax.load("open"))
     clips = crossings.read_clips(args.mocap) if args.mocap else crossings.made_up_clips(40)
