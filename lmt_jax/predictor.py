@@ -32,7 +32,7 @@ from smpl_jax.errors import InputError
 from smpl_jax.skeletons import COCO, H36M
 
 _COCO_SLOTS = COCO.slots_in(H36M)
-_POOR_FIT = 0.06  # metres
+_POOR_FIT, _SAME_PLACE = 0.06, 0.12  # metres
 
 
 class _Target(NamedTuple):
@@ -136,7 +136,8 @@ class Lmt:
     def _predict(self, scenes: Sequence[Scene]) -> list[People]:
         targets = spread(lambda share: [self._targets(_in_memory(scene)) for scene in share], scenes)
         rows = iter(spread(lambda share: [self._recover(*target) for target in share], [*itertools.chain(*targets)]))
-        return [self._people(scene, [next(rows) for _ in own]) for scene, own in zip(scenes, targets, strict=True)]
+        found = [[next(rows) for _ in own] for own in targets]
+        return [self._people(s, own if s.hints else distinct(own)) for s, own in zip(scenes, found, strict=True)]
 
     def _targets(self, scene: Scene) -> list[_Target]:
         seen = None
@@ -224,6 +225,16 @@ class Lmt:
                 f"{self._name} has no pelvis network. Name Learnable Triangulation's algebraic checkpoint with "
                 "--pelvis W, or pelvis= in Python; or let a single-view method find people."
             )
+
+
+def distinct(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Drops each body that lies on an earlier one. Two groups of sightings may lead to the same person."""
+    kept: list[dict[str, Any]] = []
+    for row in rows:
+        gaps = (np.median(np.linalg.norm(row["keypoints3d"] - other["keypoints3d"], axis=-1)) for other in kept)
+        if not any(gap < _SAME_PLACE for gap in gaps):
+            kept.append(row)
+    return kept
 
 
 def _in_memory(scene: Scene) -> Scene:

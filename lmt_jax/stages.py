@@ -172,7 +172,8 @@ class Stages:
 
 def _where_aimed(cameras: list[Camera]) -> Float[np.ndarray, " 3"]:
     """Returns the point that lies in the middle of every crop."""
-    origin, middles = cameras[0].position, np.array([[np.subtract(own.size, 1) / 2] for own in cameras])
+    origin = np.mean([camera.position for camera in cameras], 0)
+    middles = np.array([[np.subtract(camera.size, 1) / 2] for camera in cameras])
     projections = np.array([camera.recentred(origin).projection for camera in cameras])
     return origin + triangulate(projections, middles, np.ones((len(cameras), 1)))[0]
 

@@ -5,6 +5,7 @@ import smpl_jax
 from hmr_core.geometry.camera import Camera
 from hmr_core.geometry.triangulation import triangulate
 from lmt_jax.consensus import vote, weights_of
+from lmt_jax.predictor import distinct
 from smpl_jax.skeletons import H36M
 
 SIDE = 64
@@ -54,6 +55,12 @@ def test_a_limb_s_length_rules_out_a_stranger_s_wrist_that_every_view_prefers(jo
     stranger[wrist] = (0.5, -0.7, 0.6)
     maps = 0.45 * peaks(rig(4), joints) + 0.55 * peaks(rig(4), stranger)
     assert errors(rig(4), maps, joints)[wrist] < 0.01
+
+
+def test_a_person_who_is_recovered_twice_counts_once_but_a_close_neighbour_stays(joints):
+    shifts = 0.0, 0.3, 0.05
+    rows = distinct([{"keypoints3d": joints + np.array([0, 0, shift]), "shift": shift} for shift in shifts])
+    assert [row["shift"] for row in rows] == [0.0, 0.3]
 
 
 def test_flat_maps_give_finite_cells_and_little_probability():
