@@ -114,6 +114,8 @@ class DecodeConfig:
         align: Whether the second look's mesh is then fitted to its heatmaps' peaks.
         min_score_in_company: With a second look, what the others need once someone has passed `min_score`. People come
             in groups, in which they hide each other.
+        overlooked: With a second look, cells that are not peaks earn one too, if their trunk lies this many metres
+            across the image from everyone found. Someone half behind another has no peak of their own. 0 means never.
     """
 
     min_probability: Share = 0.1
@@ -127,6 +129,7 @@ class DecodeConfig:
     look_margin: PositiveFloat = 1.2
     align: bool = True
     min_score_in_company: Share = 1.0
+    overlooked: NonNegativeFloat = 0.0
 
 
 @dataclasses.dataclass(frozen=True)

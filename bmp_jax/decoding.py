@@ -21,6 +21,7 @@ class Detections:
     Attributes:
         overflow: Whether `max_candidates` or `max_people` left anyone out.
         depth: The depth channel, if the network has one.
+        peak: Whether each row's cell is a peak, if others were asked for. Those come after all the peaks.
     """
 
     count: Int[Array, ""]
@@ -28,6 +29,7 @@ class Detections:
     score: Float[Array, " max_people"]
     placed: Placed
     depth: Float[Array, " max_people"] | None
+    peak: Bool[Array, " max_people"] | None = None
 
 
 def decode(
@@ -37,6 +39,7 @@ def decode(
     person_maps: list[Float[Array, "grid grid 1"]],
     mesh_maps: list[Float[Array, "grid grid channels"]],
     intrinsics: Float[Array, "3 3"],
+    beside_peaks: bool = False,
 ) -> Detections:
     """Finds the peaks, poses a body at each, and removes duplicates by their keypoints.
 
@@ -47,17 +50,19 @@ def decode(
         person_maps: Logits, a map for each level.
         mesh_maps: Likewise.
         intrinsics: In canvas pixels.
+        beside_peaks: Whether other cells fill what room is left.
     """
     probability = jax.nn.sigmoid(jnp.concatenate([level.ravel() for level in person_maps]))
     peak = jnp.concatenate([peaks(level[..., 0]).ravel() for level in person_maps])
     vectors = jnp.concatenate([level.reshape(-1, level.shape[-1]) for level in mesh_maps])
     confidence = jax.nn.sigmoid(vectors[:, CONFIDENCE])
     score = probability * confidence
-    passed = peak & (probability > config.min_probability) & (confidence > config.min_confidence)
-    passed &= score > config.min_score
+    passed = (probability > config.min_probability) & (confidence > config.min_confidence) & (score > config.min_score)
+    passed &= peak | beside_peaks
 
-    score, cells = jax.lax.top_k(jnp.where(passed, score, -1), min(config.max_candidates, len(score)))
-    vectors = vectors[cells]
+    rank = jnp.where(passed, jnp.where(peak, score, score - 1), -1)
+    cells = jax.lax.top_k(rank, min(config.max_candidates, len(score)))[1]
+    score, vectors = jnp.where(passed, score, -1)[cells], vectors[cells]
     placed = place(model, skeleton, vectors, cells, intrinsics)
     pixels = project(skeleton.pose(placed.rotations, placed.betas, placed.transl).vertices, intrinsics)
     bounded = pixels.clip(0, jnp.array(model.canvas) - 1)
@@ -65,10 +70,11 @@ def decode(
     kept, count, left_over = suppress(pixels, areas, score >= 0, config.max_similarity, config.max_people)
     return Detections(
         count=count,
-        overflow=left_over | (passed.sum() > len(cells)),
+        overflow=(left_over & peak[cells[kept[-1]]]) | ((passed & peak).sum() > len(cells)),
         score=score[kept],
         placed=jax.tree.map(lambda field: field[kept], placed),
         depth=vectors[kept, DEPTH] if model.network.predicts_depth else None,
+        peak=peak[cells[kept]] if beside_peaks else None,
     )
 
 

@@ -204,7 +204,7 @@ def _detect(
     maps = zip(*network.infer_where_likely(model.network, prepared, normalise(canvases), precision, least), strict=True)
     levels = [average_with_mirror(model, skeleton, *both) if config.flip else (both[0][0], both[1][0]) for both in maps]
     person, mesh = map(list, zip(*levels, strict=True))
-    return decode(model, config, skeleton, person, mesh, intrinsics)
+    return decode(model, config, skeleton, person, mesh, intrinsics, bool(model.look.side and config.overlooked))
 
 
 @programs.jit

@@ -51,24 +51,41 @@ def look_again(
         return proposed
     intrinsics, frame = intrinsics.astype(np.float32), frame_box(image.shape[1::-1]).astype(np.float32)
     boxes, hints = jax.device_get(_outlines(skeleton, proposed.placed, intrinsics, frame))
-    affines = [crop_of(box, decode.look_margin, model.of_look.canvas) for box in boxes[:count]]
-    crops = (
-        (affine.warp(image, model.of_look.canvas), affine.apply(own), affine.matrix @ intrinsics)
-        for affine, own in zip(affines, hints, strict=False)
-    )
-    chunk, started = 1 if jax.default_backend() == "cpu" else 8, []
-    for first in range(0, count, chunk):
-        members = [next(crops) for _ in range(min(chunk, count - first))]
-        images, own_hints, cameras = map(np.stack, zip(*members, *members[:1] * (chunk - len(members)), strict=True))
-        looked = _look(model, precision, prepared, images, own_hints.astype(np.float32))
-        started.append(_judge(model, decode.align, skeleton, looked, cameras.astype(np.float32)))
+    placed, score = jax.tree.map(np.array, proposed.placed), np.full_like(proposed.score, -1)
 
-    rows = np.arange(len(proposed.score)).clip(max=count - 1)
-    placed, score = jax.tree.map(lambda *parts: np.concatenate(parts)[rows], *jax.device_get(started))
-    score = np.where(np.arange(len(rows)) < count, score * proposed.score.clip(min=0) ** 0.25, -1)
-    again = dataclasses.replace(proposed, score=score.astype(np.float32), placed=placed)  # type: ignore[arg-type]
+    def look_at(rows: np.ndarray) -> None:
+        chunk, started = 1 if jax.default_backend() == "cpu" else 8, []
+        for members in np.resize(rows, len(rows) + -len(rows) % chunk).reshape(-1, chunk):
+            affines = [crop_of(boxes[row], decode.look_margin, model.of_look.canvas) for row in members]
+            images = np.stack([affine.warp(image, model.of_look.canvas) for affine in affines])
+            own = np.array([affine.apply(hints[row]) for affine, row in zip(affines, members, strict=True)], np.float32)
+            cameras = np.array([affine.matrix @ intrinsics for affine in affines], np.float32)
+            looked = _look(model, precision, prepared, images, own)
+            started.append((members, _judge(model, decode.align, skeleton, looked, cameras)))
+        for members, (new, sure) in jax.device_get(started):
+            score[members] = sure * proposed.score[members] ** 0.25
+            for name, column in vars(placed).items():
+                column[members] = getattr(new, name)
+
+    peak = np.ones(count, bool) if proposed.peak is None else np.asarray(proposed.peak[:count])
+    look_at(np.flatnonzero(peak))
     least = min(decode.min_score, decode.min_score_in_company if score.max() > decode.min_score else 1.0)
+    if score.max() > least and not peak.all():
+        taken = np.asarray(_outlines(skeleton, placed, intrinsics, frame)[1])[score > least]
+        reaches = decode.overlooked * intrinsics[0, 0] / np.asarray(proposed.placed.transl)[:, 2]
+        look_at(_apart(np.flatnonzero(~peak), hints, reaches, taken))
+    again = dataclasses.replace(proposed, score=score, placed=placed)  # type: ignore[arg-type]
     return jax.device_get(_survivors(skeleton, again, intrinsics, frame, least, decode.max_similarity))
+
+
+def _apart(rows: np.ndarray, hints: np.ndarray, reaches: np.ndarray, taken: np.ndarray) -> np.ndarray:
+    """Returns those rows whose hints lie beyond their reach, in pixels, from the `taken` ones and from each other's."""
+    kept = []
+    for row in rows:
+        if np.linalg.norm(taken - hints[row], axis=-1).mean(-1).min() > reaches[row]:
+            kept.append(row)
+            taken = np.concatenate([taken, hints[row, None]])
+    return np.array(kept, int)
 
 
 def _sighted(skeleton: PointModel, placed: Placed, intrinsics: Array, frame: Array) -> tuple[Array, Array]:

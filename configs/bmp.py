@@ -143,7 +143,7 @@ def starter_gpu(config: ConfigDict) -> None:
     config.optimiser.update(learning_rate=2e-3, warmup_steps=60, weight_decay=0.05)
     config.backbone_rate = 1e-3
     config.train.update(steps=6000, batch_size=32, precision="bfloat16")
-    config.decode.update(min_probability=0.0, min_confidence=0.0, min_proposal=0.1)
+    config.decode.update(min_probability=0.0, min_confidence=0.0, min_proposal=0.07, overlooked=0.25)
     config.decode.update(min_score=0.4, min_score_in_company=0.32, max_similarity=0.4)
     config.benchmark_level = "gathering"
 
@@ -157,13 +157,13 @@ def starter(config: ConfigDict) -> None:
     starter_gpu(config)
     config.model.network.vit.update(width=128, depth=1)
     config.model.network.update(pyramid_channels=64, person_channels=48, mesh_channels=96, mesh_depth=2)
-    config.model.look.update(rank=0, width=128, depth=1, hidden=256)
-    config.data.synthetic.update(other_levels=("gathering",), other_share=0.2)
+    config.model.look.update(rank=0, width=128, depth=2, hidden=256)
+    config.data.synthetic.update(other_levels=("gathering",), other_share=0.4)
     config.data.coco.weight = 0.2
-    config.loss.looks, config.look_augment.turn = 2, 6.0
-    config.cache.examples, config.backbone_rate = 1300, 0.0
-    config.optimiser.update(learning_rate=9e-3, warmup_steps=20)
-    config.train.update(steps=2000, batch_size=4, precision="float32", checkpoint_every=400)
+    config.loss.looks, config.backbone_rate = 2, 0.0
+    config.cache.update(examples=2400, scenes=4)
+    config.optimiser.update(learning_rate=8e-3, warmup_steps=20)
+    config.train.update(steps=5000, batch_size=4, precision="float32", checkpoint_every=400)
 
 
 def fine_tune(config: ConfigDict) -> None:

@@ -112,7 +112,7 @@ def starter(config: ConfigDict) -> None:
     """
     starter_gpu(config)
     config.landmarks_from = "starter"
-    config.model.network.backbone.vit.update(rank=0, width=128, depth=1)
+    config.model.network.backbone.vit.update(rank=0, width=128, depth=2)
     config.model.network.volumetric, config.loss.points = False, 0.0
     config.optimiser.update(name="adam", learning_rate=1e-3, warmup_steps=5)
     config.train.update(steps=30, batch_size=2, precision="float32")

@@ -1,5 +1,6 @@
 import dataclasses
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -7,7 +8,7 @@ import pytest
 from bmp_jax import Bmp, network
 from bmp_jax.canvas import cells_of, letterbox
 from bmp_jax.config import BmpConfig, DecodeConfig, ModelConfig
-from bmp_jax.decoding import peaks, suppress
+from bmp_jax.decoding import decode, peaks, suppress
 from bmp_jax.targets import assign
 from hmr_core import Camera, draw_people
 from hmr_core.data.labels import warp_labels
@@ -49,6 +50,23 @@ def oracle(monkeypatch):
 
 def scene_of_three(body):
     return next(scene for scene in SyntheticScenes(body, "easy", size=(1001, 707)) if len(scene.sighted(0)) == 3)
+
+
+def test_someone_without_a_peak_comes_after_those_who_have_one(open_body):
+    model, scene = ModelConfig(camera="cell"), scene_of_three(open_body)
+    person, mesh = ([level[0] for level in maps] for maps in true_maps(model, open_body, scene))
+    # The second person is ringed by higher cells, whose confidence is too low to pass.
+    for logits, vectors in zip(person, mesh, strict=True):
+        vectors[..., 157] = np.where(logits[..., 0] > 0, 9, -9)
+        around = jax.lax.reduce_window(1.0 * (logits == 2), 0.0, jax.lax.max, (3, 3, 1), (1, 1, 1), "SAME")
+        logits[(np.asarray(around) > 0) & (logits < 0)] = 2.5
+        logits[np.asarray(peaks(logits[..., 0]))[..., None] & (logits == 2)] = 1.9  # or the ring's middle is one
+    view = scene.views[0]
+    arguments = open_body.keypoint_model("superset"), person, mesh
+    intrinsics = letterbox(view.size, model.canvas).matrix @ view.camera.intrinsics
+    found = jax.jit(decode, static_argnums=(0, 1, 6))(model, DecodeConfig(), *arguments, intrinsics, True)
+    assert found.peak[: found.count].tolist() == [True, True, False] and not found.overflow
+    np.testing.assert_allclose(found.score[:3], jax.nn.sigmoid(np.array([3.0, 1, 2])), atol=1e-3)
 
 
 @pytest.mark.parametrize("camera", ["absolute", "cell"])

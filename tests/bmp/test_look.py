@@ -8,6 +8,7 @@ from jax.tree_util import Partial
 from bmp_jax.config import BmpConfig, CacheConfig
 from bmp_jax.look import hints_of
 from bmp_jax.predictor import normalise
+from bmp_jax.second_look import _apart
 from bmp_jax.task import BmpTask
 from hmr_cli.config_files import read_config
 from hmr_core.geometry.camera import project
@@ -91,6 +92,11 @@ def test_alignment_meets_sure_keypoints_and_discounts_the_others(task):
     assert np.linalg.norm(pixels(aligned(wrong, np.ones(24))) - true, axis=1).mean() < 1
 
 
+def test_a_further_look_goes_only_to_someone_who_is_apart_from_all_before():
+    hints = np.array([5.0, 30, 35, 70])[:, None, None] * np.tile([1, 0], (3, 1))
+    assert _apart(np.arange(4), hints, np.array([10, 10, 10, 50]), np.zeros((1, 3, 2))).tolist() == [1]
+
+
 def test_stored_features_give_what_the_images_give_and_are_made_once(task, monkeypatch):
     config = task.config
     model = dataclasses.replace(config.model, look=dataclasses.replace(config.model.look, rank=0, width=64, depth=0))
@@ -108,6 +114,8 @@ def test_stored_features_give_what_the_images_give_and_are_made_once(task, monke
     )
     np.testing.assert_allclose(*both, atol=5e-3)
     monkeypatch.setattr(cached.cache, "_build", None)
-    np.testing.assert_array_equal(cached.example(4, 6, 0).image, stored.image)
+    again = cached.example(4, 6, 0)
+    np.testing.assert_array_equal(again.image, stored.image)
+    assert (again.looks.hints != stored.looks.hints).any()
     with pytest.raises(ValueError, match="ranks are 0"):
         dataclasses.replace(config, cache=cache)

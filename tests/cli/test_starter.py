@@ -63,3 +63,16 @@ def test_lmt_finds_a_person_on_a_rig(bmp, open_body):
     people = lmt_jax.load(single_view=bmp)([view.load() for view in scene.views], scene.cameras())
     offsets = people.keypoints3d[0] - scene.people[0].keypoints3d.as_skeleton(COCO).points
     assert np.linalg.norm(offsets[LIMBS], axis=-1).mean() < 0.1 > np.linalg.norm(offsets[HIPS].mean(0))
+
+
+@pytest.mark.usefixtures("bmp")
+def test_lmt_recovers_from_a_box_that_cuts_off_the_legs_whatever_the_views_order(open_body):
+    scenes = SyntheticScenes(open_body, "lifelike", poses="held_out", views=3)
+    scene = next(scene for scene in scenes if len(scene.people) == 1 and all(scene.people[0].sightings))
+    (person,), lmt = scene.people, lmt_jax.load()
+    boxes = np.array([seen.box for seen in person.sightings])
+    boxes[0, 3] = boxes[0, [1, 3]].mean()
+    views = [view.load() for view in scene.views], scene.cameras(), list(boxes)
+    found, again = (lmt(*(own[::step] for own in views), up=scene.up).keypoints3d[0] for step in (1, -1))
+    assert np.linalg.norm(found - person.keypoints3d.as_skeleton(COCO).points, axis=-1)[LIMBS].mean() < 0.07
+    np.testing.assert_allclose(found, again, atol=2e-3)
