@@ -23,7 +23,7 @@ _FORMATS = {
     "smpl": (".smpl", (*_IN_3D, "gender")),
     "coco": (".json", ("body", "source", "track", "annotations")),
     "jax": (".jax", ("views",)),
-    "weights": (".safetensors", ()),
+    "weights": (".safetensors", ("views",)),
 }
 _REFITTED_AT_ONCE = 256
 _GENDERS = {"female": r"female|_f_", "male": r"male|_m_"}
@@ -42,7 +42,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_up_option(parser)
     add("--gender", choices=["neutral", *_GENDERS], help="amass, smpl: of --body, if its file's name does not say")
     add("--annotations", type=Path, metavar="FILE", help="coco: take the image ids from this file")
-    add("--views", type=at_least(2), metavar="N", help="jax: the most cameras that LMT's artefact takes (4)")
+    add(
+        "--views",
+        type=at_least(2),
+        metavar="N",
+        help="the most cameras that LMT's artefact takes (4); picks LMT's starter",
+    )
 
 
 def add_up_option(parser: argparse.ArgumentParser) -> None:
@@ -79,6 +84,7 @@ def run(args: argparse.Namespace) -> int:
         print("There is nobody to export, so nothing was written.")
         return DONE
     where = paths[0] if len(paths) == 1 else f"{len(paths)} files in the folder {args.out}"
+    where = f"{where}, for {facts['method'].upper()}" if args.format in ("jax", "weights") else where
     print(f"Wrote {where}" + (f": unit {facts['unit']}, {facts['up_axis']} up." if "unit" in facts else "."))
     if any(facts.get("origin", ())):
         print(
@@ -147,13 +153,13 @@ def _networks(args: argparse.Namespace) -> tuple[list["Output"], dict[str, Any]]
     from smpl_jax.errors import InputError
 
     method = method_of(args.input, several_views=bool(args.views))
+    if args.views and method != "lmt":
+        raise InputError(f"--views is for LMT, and {args.input} holds weights for {method}. Omit it.")
     if args.format == "weights":
         weights = portable(load_weights(locate(args.input, method), method))
         if method == "bmp" and weights.provenance.config["body"]["mean_params"]:
             weights = bmp.without_mean(weights)
         return [Output("weights", weights.save)], {"format": "weights", "method": method}
-    if args.views and method != "lmt":
-        raise InputError(f"--views is for LMT, and {args.input} holds weights for {method}. Omit it.")
     # Otherwise an artefact names the source file, on this machine, of each of its operations.
     jax.config.update("jax_traceback_in_locations_limit", 0)
     exported = lmt.export_networks(args.input, args.views or 4) if method == "lmt" else bmp.export_networks(args.input)

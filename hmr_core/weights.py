@@ -97,7 +97,7 @@ def _opened(path: Path) -> Iterator[tuple[Any, dict[str, Any]]]:
             raise MissingFileError(f"{path} has no {FILE_NAME}. Name a run folder that has reached a checkpoint.")
         path = path / FILE_NAME
     if not path.is_file():
-        raise MissingFileError(f"{path} does not exist. Name a run folder or a weights file.")
+        raise MissingFileError(f"{path} does not exist. Name a run folder or a weights file, or {STARTER}.")
     try:
         with safetensors.safe_open(path, "numpy") as file:
             record = json.loads((file.metadata() or {})[_RECORD_KEY])

@@ -66,7 +66,8 @@ def _find(source: str) -> Path:
         return Path(source)
     if Path(source).is_dir() or os.environ.get(FOLDER_VARIABLE):
         if not (path := Path(source, FILE_NAME)).is_file():
-            raise MissingFileError(f"There is no {path}. Name a folder that holds DINOv2's {FILE_NAME}.")
+            key = FOLDER_VARIABLE if os.environ.get(FOLDER_VARIABLE) else "vit.pretrained"
+            raise MissingFileError(f"There is no {path}. Name a folder that holds DINOv2's {FILE_NAME} in {key}.")
         return path
     return download(source, f"or download it elsewhere and set {FOLDER_VARIABLE} to its folder")
 
