@@ -22,12 +22,16 @@ _NOISE_SPAN = 0.3  # likewise, for measuring noise
 _NOISE_COST = 2.5
 _LOUDEST = 8.0  # how far a moment's noise may exceed the usual, in variance; any more is taken for motion
 _SHARED = 0.3  # how much a group heeds the others: limbs speed up together, and one alone is little evidence
+_GIST, _HASTE = 7.0, 0.1  # speed is that of the motion below so many Hz, over so many seconds
+_FASTEST = 9.0  # Hz: speed alone keeps no more
 _OUTLIER_SPAN = 0.2  # seconds: a mistake that lasts over half of this cannot be outvoted
-_OUTLIER_DEVIATIONS = 4.0
+_OUTLIER_DEVIATIONS = 2.5
 _IGNORED = 1e-3  # an outlier's weight; none at all could leave the system singular
 
 
-def smooth(times: Times, signals: Signals, lowest: float, ignored: Bool[np.ndarray, "groups frames"]) -> Signals:
+def smooth(
+    times: Times, signals: Signals, lowest: float, ignored: Bool[np.ndarray, "groups frames"], agility: float = 0.0
+) -> Signals:
     """Returns the signals less their noise.
 
     Args:
@@ -35,6 +39,7 @@ def smooth(times: Times, signals: Signals, lowest: float, ignored: Bool[np.ndarr
         signals: In any unit.
         lowest: The frequency in Hz below which motion is always kept.
         ignored: Values to be filled in from their neighbours.
+        agility: Motion is also kept below this many Hz for each unit a second of its speed, however noisy it is.
     """
     if len(times) <= _ORDER + 1:
         return signals
@@ -45,7 +50,12 @@ def smooth(times: Times, signals: Signals, lowest: float, ignored: Bool[np.ndarr
     ladder = np.geomspace(max(lowest * step, 1 / 150), 0.5, _CUTOFFS)
     ticks, centred, weights = (times - times[0]) / step, signals - mean, np.where(ignored, _IGNORED, 1.0)
     mended = np.where(ignored[..., None], _filtered(ticks, centred, weights, ladder[_CUTOFFS // 2]), centred)
-    return mean + _filtered(ticks, mended, weights, _cutoffs(ticks, mended, ladder, step))
+    cutoffs = _cutoffs(ticks, mended, ladder, step)
+    if agility:
+        gist = _filtered(ticks, mended, weights, max(min(_GIST * step, 0.5), ladder[0]))
+        speeds = ndimage.gaussian_filter1d(np.linalg.norm(np.gradient(gist, axis=1), axis=-1), _HASTE / step)
+        cutoffs = np.maximum(cutoffs, (agility * speeds).clip(max=min(_FASTEST * step, 0.5)))
+    return mean + _filtered(ticks, mended, weights, cutoffs)
 
 
 def outliers(times: Times, signals: Signals, least: float) -> Bool[np.ndarray, "groups frames"]:

@@ -19,8 +19,10 @@ from smpl_jax import BodyModel
 _WINDOW, _MARGIN = 12.0, 3.0
 # In Hz: what is always kept of the turning of bones, of travel, and of travel along one camera's line of sight.
 _SLOWEST_TURN, _SLOWEST_TRAVEL, _SLOWEST_DEPTH = 1.5, 1.0, 0.5
-# No less counts as an outlier: 45 degrees as a distance between matrices, and metres.
-_LEAST_FLIP, _LEAST_LEAP = 1.08, 0.25
+# The least error would come of blunting a fast limb that is seen badly, but nobody wants a slow kick.
+_AGILITY = 1.0
+# No less counts as an outlier: 20 degrees as a distance between matrices, and metres.
+_LEAST_FLIP, _LEAST_LEAP = 0.5, 0.25
 
 
 def steadied(entries: Iterable[Entry], body: BodyModel, shapes: Mapping[int, np.ndarray]) -> Iterator[Entry]:
@@ -93,7 +95,9 @@ def _smooth_rotations(
         bones[joint] = bones[parent] @ bones[joint]
     entries = bones.reshape(len(bones), -1, 9)
     wrong = outliers(times, entries, _LEAST_FLIP)
-    left, _, right = np.linalg.svd(smooth(times, entries, _SLOWEST_TURN, wrong | wrong[0]).reshape(bones.shape))
+    left, _, right = np.linalg.svd(
+        smooth(times, entries, _SLOWEST_TURN, wrong | wrong[0], _AGILITY).reshape(bones.shape)
+    )
     left[..., 2] *= np.sign(np.linalg.det(left @ right))[..., None]
     bones = left @ right
     local = np.concatenate([bones[:1], bones[list(parents[1:])].mT @ bones[1:]]).swapaxes(0, 1)

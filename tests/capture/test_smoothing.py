@@ -38,6 +38,14 @@ def test_a_still_signal_is_calmed_and_a_burst_keeps_its_speed_and_its_moment(rat
     assert np.interp(4, times, result) == pytest.approx(0, abs=2 * noise)
 
 
+def test_with_agility_a_fast_swing_keeps_its_speed_under_noise_that_would_hide_it():
+    times, rng = np.arange(0, 8, 1 / 30), np.random.default_rng(0)
+    true = 0.4 * np.sin(6 * np.pi * times) * np.exp(-np.square(times - 4) / 0.2)
+    noisy, sound = true[:, None] + rng.normal(0, 0.3, (40, len(times), 1)), np.zeros((40, len(times)), bool)
+    plain, agile = (np.gradient(smooth(times, noisy, 1.5, sound, own).mean(0)[:, 0]).max() for own in (0.0, 1.0))
+    assert agile > 0.9 * np.gradient(true).max() > 1.2 * plain
+
+
 def test_smoothing_goes_by_time_and_leaves_clean_or_slow_footage_alone():
     times = np.cumsum(np.random.default_rng(0).choice([1, 1, 1, 2, 9], 100)) / 30
     np.testing.assert_allclose(smoothed(times, 3 * times - times**2), 3 * times - times**2, atol=1e-6)
