@@ -129,8 +129,9 @@ class FindConfig:
         pelvis: "detected" takes the pelvis of whatever found the person, if it gave one. The paper's "algebraic"
             always asks the algebraic network.
         min_score: The lowest agreement between the views at which LMT's own search believes in a person.
-        consensus: Whether the algebraic network's heatmaps vote on each joint before it is triangulated, and a fit to
-            joints discounts outliers. Without a volumetric network, they then look and vote a second time.
+        consensus: Whether the algebraic network's heatmaps vote on each joint before it is triangulated, and a frame's
+            own fit to joints discounts outliers, as a track's always does. Without a volumetric network, they then look
+            and vote a second time.
     """
 
     boxes: Literal["found", "dataset"] = "found"
