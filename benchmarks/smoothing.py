@@ -1,11 +1,11 @@
 """Renders videos of people crossing, runs `predict.py` on them, and compares its smoothed results with its raw ones.
 
-python benchmarks/smoothing.py --weights W [--mocap ../shared/data/mocap] [--seeds 2023 2029] [--keep DIR]
+python benchmarks/smoothing.py --weights W [--mocap ../shared/data/mocap] [--seeds 4021 4031] [--keep DIR]
 python benchmarks/smoothing.py --noise 0.5 [--mocap ...]   # no network: the tracking benchmark's detections
 python benchmarks/smoothing.py --take ../shared/data/real/multiview   # the real take, by the keypoint route
 python benchmarks/smoothing.py --take ../shared/data/real/multiview --from-images   # by the starter weights
 
-People are dressed as the weights were trained to see them. Seeds under 2000 served to choose the smoother's settings.
+People are dressed as the weights were trained to see them. Seeds under 4000 served to choose the smoother's settings.
 """
 
 import argparse
@@ -179,7 +179,7 @@ def main() -> None:
     source.add_argument("--take", type=Path, help="Pose2Sim's demo take")
     parser.add_argument("--from-images", action="store_true", help="the take by the starter weights, not by keypoints")
     parser.add_argument("--mocap", type=Path, help="the CMU clips; made-up walks otherwise")
-    parser.add_argument("--seeds", type=int, nargs=2, default=(2023, 2029))
+    parser.add_argument("--seeds", type=int, nargs=2, default=(4021, 4031))
     parser.add_argument("--keep", type=Path, help="a folder in which to leave the videos and results")
     args = parser.parse_args()
     if args.take:

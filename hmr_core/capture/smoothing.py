@@ -1,8 +1,9 @@
 """Zero-lag smoothing of signals at any times, as strongly at each moment as their own noise calls for.
 
-The filter is Whittaker's, with a penalty on jerk. Its cutoff is chosen anew at each moment, by Stein's estimate of the
-error that each of a ladder of cutoffs would leave there. Signals come in groups, such as the nine entries of a rotation
-matrix, whose channels share a cutoff.
+The filter is Whittaker's, with a penalty on jerk, and with errors averaged over neighbouring frames. That gives it
+Butterworth's response, which removes flicker from frame to frame even at a high cutoff. The cutoff is chosen anew at
+each moment, by Stein's estimate of the error that each of a ladder of cutoffs would leave there. Signals come in
+groups, such as the nine entries of a rotation matrix, whose channels share a cutoff.
 """
 
 import numpy as np
@@ -15,18 +16,21 @@ Signals = Float[np.ndarray, "groups frames channels"]
 PerFrame = Float[np.ndarray, "groups frames"]
 
 _ORDER = 3
+# How much the product of two frames' errors counts, by their distance, in the square of a binomial average.
+_COUPLING = np.array([1, 6, 15, 20, 15, 6, 1]) / 64
 _CUTOFFS = 9
 _MOMENT = 0.15  # seconds: the deviation of the window over which errors are compared
 _NOISE_SPAN = 0.3  # likewise, for measuring noise
 # Stein's estimate is for position and for white noise. Jitter is acceleration, and a network's errors linger.
-_NOISE_COST = 2.5
+_NOISE_COST = 3.2
 _LOUDEST = 8.0  # how far a moment's noise may exceed the usual, in variance; any more is taken for motion
 _SHARED = 0.3  # how much a group heeds the others: limbs speed up together, and one alone is little evidence
 _GIST, _HASTE = 7.0, 0.1  # speed is that of the motion below so many Hz, over so many seconds
 _FASTEST = 9.0  # Hz: speed alone keeps no more
 _OUTLIER_SPAN = 0.2  # seconds: a mistake that lasts over half of this cannot be outvoted
 _OUTLIER_DEVIATIONS = 2.5
-_IGNORED = 1e-3  # an outlier's weight; none at all could leave the system singular
+# The weights of a frame's own, unaveraged error, and of an outlier's. None at all could leave the system singular.
+_OWN, _IGNORED = 0.01, 1e-3
 
 
 def smooth(
@@ -48,14 +52,14 @@ def smooth(
         return signals
     # Under a 150th of the rate, the equations exceed float64.
     ladder = np.geomspace(max(lowest * step, 1 / 150), 0.5, _CUTOFFS)
-    ticks, centred, weights = (times - times[0]) / step, signals - mean, np.where(ignored, _IGNORED, 1.0)
-    mended = np.where(ignored[..., None], _filtered(ticks, centred, weights, ladder[_CUTOFFS // 2]), centred)
+    ticks, centred, heeded = (times - times[0]) / step, signals - mean, np.where(ignored, 0.0, 1.0)
+    mended = np.where(ignored[..., None], _filtered(ticks, centred, heeded, ladder[_CUTOFFS // 2]), centred)
     cutoffs = _cutoffs(ticks, mended, ladder, step)
     if agility:
-        gist = _filtered(ticks, mended, weights, max(min(_GIST * step, 0.5), ladder[0]))
+        gist = _filtered(ticks, mended, heeded, max(min(_GIST * step, 0.5), ladder[0]))
         speeds = ndimage.gaussian_filter1d(np.linalg.norm(np.gradient(gist, axis=1), axis=-1), _HASTE / step)
         cutoffs = np.maximum(cutoffs, (agility * speeds).clip(max=min(_FASTEST * step, 0.5)))
-    return mean + _filtered(ticks, mended, weights, cutoffs)
+    return mean + _filtered(ticks, mended, heeded, cutoffs)
 
 
 def outliers(times: Times, signals: Signals, least: float) -> Bool[np.ndarray, "groups frames"]:
@@ -95,22 +99,26 @@ def _noise(ticks: Times, signals: Signals, step: float) -> PerFrame:
 
 def _noise_kept(cutoff: float) -> float:
     """Returns the weight of a value in its own smoothed one: the filter's mean gain."""
-    frequencies = (np.arange(1024) + 0.5) / 2048
-    return float(np.mean(1 / (1 + (np.sin(np.pi * frequencies) / (np.pi * cutoff)) ** (2 * _ORDER))))
+    angles = np.pi * (np.arange(1024) + 0.5) / 2048
+    error = np.cos(angles) ** (2 * _ORDER) + _OWN
+    return float(np.mean(error / (error + (np.sin(angles) / np.tan(np.pi * cutoff)) ** (2 * _ORDER))))
 
 
-def _filtered(ticks: Times, signals: Signals, weights: PerFrame, cutoffs: PerFrame | float) -> Signals:
-    """Minimises the weighted squared error plus the squared jerk, for all groups as one banded system."""
+def _filtered(ticks: Times, signals: Signals, heeded: PerFrame, cutoffs: PerFrame | float) -> Signals:
+    """Minimises the squared error, where `heeded` is 1, plus the squared jerk, for all groups as one banded system."""
     taps, rows = _differences(ticks, _ORDER), len(ticks) - _ORDER
-    stiffness = np.broadcast_to((2 * np.pi * cutoffs) ** (-2.0 * _ORDER), weights.shape)
+    stiffness = np.broadcast_to((2 * np.tan(np.pi * cutoffs)) ** (-2.0 * _ORDER), heeded.shape)
     penalty = np.sqrt(stiffness[:, 1:-2] * stiffness[:, 2:-1]) * (ticks[_ORDER:] - ticks[:-_ORDER]) / _ORDER
-    bands = np.zeros((_ORDER + 1, *weights.shape))
-    bands[0] = weights
+    bands, later = np.zeros((_ORDER + 1, *heeded.shape)), np.pad(heeded, ((0, 0), (0, _ORDER)))
+    bands[0] = own = np.where(heeded, _OWN, _IGNORED)
     for first in range(_ORDER + 1):
+        bands[first] += _COUPLING[_ORDER + first] * heeded * later[:, first : first + len(ticks)]
         for second in range(first, _ORDER + 1):
             bands[second - first, :, first : first + rows] += penalty * taps[first] * taps[second]
-    targets = (weights[..., None] * signals).reshape(weights.size, -1)
-    return solveh_banded(bands.reshape(_ORDER + 1, -1), targets, lower=True).reshape(signals.shape)
+    coupled = ndimage.convolve1d(heeded[..., None] * signals, _COUPLING, 1, mode="constant")
+    targets = heeded[..., None] * coupled + own[..., None] * signals
+    smoothed = solveh_banded(bands.reshape(_ORDER + 1, -1), targets.reshape(heeded.size, -1), lower=True)
+    return smoothed.reshape(signals.shape)
 
 
 def _differences(ticks: Times, order: int) -> Float[np.ndarray, "order+1 frames-order"]:

@@ -20,9 +20,10 @@ _WINDOW, _MARGIN = 12.0, 3.0
 # In Hz: what is always kept of the turning of bones, of travel, and of travel along one camera's line of sight.
 _SLOWEST_TURN, _SLOWEST_TRAVEL, _SLOWEST_DEPTH = 1.5, 1.0, 0.5
 # The least error would come of blunting a fast limb that is seen badly, but nobody wants a slow kick.
-_AGILITY = 1.0
-# No less counts as an outlier: 20 degrees as a distance between matrices, and metres.
-_LEAST_FLIP, _LEAST_LEAP = 0.5, 0.25
+_AGILITY = 1.1
+# No less counts as an outlier: 40 degrees as a distance between matrices, and metres. A network follows a fast limb
+# in smaller jumps than that, and replacing those would slow the limb.
+_LEAST_FLIP, _LEAST_LEAP = 1.0, 0.25
 
 
 def steadied(entries: Iterable[Entry], body: BodyModel, shapes: Mapping[int, np.ndarray]) -> Iterator[Entry]:

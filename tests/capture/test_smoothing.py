@@ -46,6 +46,13 @@ def test_with_agility_a_fast_swing_keeps_its_speed_under_noise_that_would_hide_i
     assert agile > 0.9 * np.gradient(true).max() > 1.2 * plain
 
 
+def test_flicker_is_removed_even_from_the_fastest_swing():
+    times = np.arange(0, 4, 1 / 30)
+    true, flicker = 3 * np.sin(6 * np.pi * times), 0.3 * (-1.0) ** np.arange(len(times))
+    result = smooth(times, (true + flicker)[None, :, None], 1.5, np.zeros((1, len(times)), bool), 1.0)[0, :, 0]
+    np.testing.assert_allclose(result[10:-10], true[10:-10], atol=0.03)
+
+
 def test_smoothing_goes_by_time_and_leaves_clean_or_slow_footage_alone():
     times = np.cumsum(np.random.default_rng(0).choice([1, 1, 1, 2, 9], 100)) / 30
     np.testing.assert_allclose(smoothed(times, 3 * times - times**2), 3 * times - times**2, atol=1e-6)
