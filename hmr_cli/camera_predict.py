@@ -42,6 +42,9 @@ from hmr_core.weights import STARTER
 from smpl_jax import BodyModel
 from smpl_jax.errors import InputError
 
+# Seconds, on a warm start. Loading the rasteriser any sooner would take the interpreter from loading the network.
+_UNTIL_THE_NETWORK_RUNS = 0.35
+
 
 def run(args: argparse.Namespace, open_body: BodyModel | None = None) -> int:
     """`open_body` is given if it is loaded already, and is the weights' own."""
@@ -55,8 +58,8 @@ def run(args: argparse.Namespace, open_body: BodyModel | None = None) -> int:
         if args.focal is not None:
             check_focal(args.focal, photos.values())
             _check_focal(args.focal, sizes, photos)
-        if not args.no_overlays:  # while the weights are read, which leaves the interpreter free
-            threading.Thread(target=load_kernels).start()
+        if not args.no_overlays:
+            threading.Timer(_UNTIL_THE_NETWORK_RUNS, load_kernels).start()
         predictor, residuals = _load(args, open_body)
         identity = {
             "the photos": digest(f"{source} {footage_digest(path)}" for source, path in photos.items()),

@@ -59,6 +59,11 @@ def load_lmt(args: argparse.Namespace, threshold: float | None, seen_twice: int 
 
     precision: Precision = args.precision or "float32"
     weights = args.weights or STARTER
+    if not is_torch_file(Path(weights)) and method_of(weights, several_views=True) == "bmp":
+        raise InputError(
+            f"{weights} holds weights for bmp, not for lmt. With several views, --weights names LMT's, and BMP's go "
+            "with --single-view."
+        )
     source = args.single_view or (STARTER if weights == STARTER and finds else None)
     single_view = load_single_view(source, args.body, threshold, precision) if source else None
     if single_view and seen_twice:

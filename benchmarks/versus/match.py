@@ -24,7 +24,8 @@ from benchmarks.versus.rows import EAGER, OURS, ROWS, Result, Settings, Stage
 
 # On ‖theirs - ours‖ / ‖ours‖, by the type in which products are made.
 _TOLERANCES = {"float32": 1e-3, "tf32": 2e-2, "bfloat16": 1e-1}
-# Rounding flips a few ReLUs and absolute values, which changes gradients, and so the next step, far more.
+# Rounding flips a few ReLUs and absolute values, which changes gradients far more. Adam's first step then goes by their
+# signs alone, after which PyTorch's gradient norms differ even from its own on another number of threads.
 _TRAINING_FACTOR = 5
 _MIN_ROUNDS = 2
 
@@ -128,6 +129,8 @@ class Match:
         agrees, plain = True, []
         for call, (ours, theirs) in enumerate(zip(self._outputs[OURS], self._outputs[name], strict=True), 1):
             for key in theirs:
+                if call > 1 and key.endswith("_gradient_norm"):
+                    continue
                 distance = _distance(theirs[key], ours[key])
                 plain += [distance] * (key not in self._contest.tolerances)
                 if not distance < self._contest.tolerances.get(key, usual):

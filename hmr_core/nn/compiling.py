@@ -12,6 +12,7 @@ from smpl_jax.fitting.staging import is_direct
 
 Result = TypeVar("Result")
 
+_LEAN_ORDER = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
 # Leaves YNNPACK only the reductions, which sends matrix products and convolutions to Eigen and oneDNN.
 _OLDER_PRODUCTS = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE"}
 
@@ -30,15 +31,17 @@ def jit_network(function: Callable[..., Result], **options: Any) -> Callable[...
 
 @functools.cache
 def compiler_options() -> dict[str, str]:
-    """Returns XLA's older matrix products on x86 without AVX-512, and no options elsewhere.
+    """Returns options for the CPU, and none for other back ends.
 
-    There they are a tenth faster in float32, and twice as fast in bfloat16, for which it has no instructions.
+    Layers run in the order that needs least memory, which keeps more of it in the cache. On x86 without AVX-512, XLA's
+    older matrix products are a tenth faster in float32, and twice as fast in bfloat16.
     """
+    if jax.default_backend() != "cpu":
+        return {}
     lacking = np.show_config(mode="dicts")["SIMD Extensions"].get("not found", ())
-    if jax.default_backend() != "cpu" or not {"AVX512F", "X86_V4"} & set(lacking):
-        return {}
+    options = _LEAN_ORDER | (_OLDER_PRODUCTS if {"AVX512F", "X86_V4"} & set(lacking) else {})
     try:
-        jax.jit(lambda: None, compiler_options=_OLDER_PRODUCTS).lower().compile()
-    except jax.errors.JaxRuntimeError:  # The option is experimental, so any release may drop it.
+        jax.jit(lambda: None, compiler_options=options).lower().compile()
+    except jax.errors.JaxRuntimeError:  # These options are XLA's own, so any release may drop them.
         return {}
-    return _OLDER_PRODUCTS
+    return options

@@ -81,7 +81,7 @@ def convolve_maps(
     return per_back_end(cells, kernel.like(cells), cpu=functools.partial(_maps_on_cpu, sizes=sizes), plain=plain)
 
 
-def transform_ahead(weights: np.ndarray) -> Array | None:
+def transform_ahead(weights: np.ndarray) -> np.ndarray | None:
     """Returns the `Kernel.transformed` that speeds up these weights on the default back end, if there is one."""
     useful = jax.default_backend() == "cpu" and weights.shape[:-2] == (3, 3) and weights.shape[-1] >= _MIN_CHANNELS
     return winograd.transform_kernel(weights) if useful else None

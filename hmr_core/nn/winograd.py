@@ -6,10 +6,9 @@ work is done in float32 or wider.
 
 import functools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import scipy
 from jaxtyping import Array, Float
@@ -30,11 +29,10 @@ def count_tiles(sizes: Sizes) -> int:
     return sum(math.ceil(height / TILE) * math.ceil(width / TILE) for height, width in sizes)
 
 
-@jax.jit
-def transform_kernel(kernel: Float[Array, "3 3 inputs outputs"]) -> Float[Array, "36 inputs outputs"]:
-    """Returns the matrix that multiplies each of a tile's 36 points."""
+def transform_kernel(kernel: Float[Any, "3 3 inputs outputs"]) -> Float[Any, "36 inputs outputs"]:
+    """Returns the matrix that multiplies each of a tile's 36 points. A NumPy array stays one, and compiles nothing."""
     kernel = widened(kernel)
-    points = jnp.matmul(np.kron(_KERNEL, _KERNEL).astype(kernel.dtype), kernel.reshape(9, -1))
+    points = np.kron(_KERNEL, _KERNEL).astype(kernel.dtype) @ kernel.reshape(9, -1)
     return points.reshape(-1, *kernel.shape[2:])
 
 

@@ -13,6 +13,7 @@ import optax
 from flax import traverse_util
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from hmr_core.nn.compiling import compiler_options
 from hmr_core.training.task import Group, Task, Variables
 from smpl_jax.errors import InputError
 
@@ -87,7 +88,8 @@ def build_step(
         kept = jax.tree.map(lambda old, new: jnp.where(halted, old, new), state, State(variables, optimisers, average))
         return dataclasses.replace(kept, halted=halted), metrics
 
-    return jax.jit(step, donate_argnums=0, out_shardings=replicated)
+    options = compiler_options() if replicated.mesh.devices.flat[0].platform == "cpu" else None
+    return jax.jit(step, donate_argnums=0, out_shardings=replicated, compiler_options=options)
 
 
 def step_key(seed: Any, number: Any) -> jax.Array:
