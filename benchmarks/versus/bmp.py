@@ -23,6 +23,7 @@ from benchmarks.versus.tasks import batch_of, paper_task, random_variables
 from bmp_jax.canvas import cells_of, letterbox
 from bmp_jax.config import ModelConfig
 from bmp_jax.network import Network, prepare
+from hmr_core.nn.compiling import compiler_options
 from hmr_core.nn.compute import Compute, Precision
 from hmr_core.nn.resnet import ResNet
 from hmr_core.weights import FILE_NAME, Weights
@@ -81,8 +82,8 @@ class Inference:
         network, prepared = Network(config, Compute(self._precision)), prepare(config, self._variables)
 
         def part(name: str) -> Any:
-            jitted = jax.jit(functools.partial(network.apply, method=lambda module, x: getattr(module, name)(x)))
-            return functools.partial(jitted, prepared)
+            applied = functools.partial(network.apply, method=lambda module, x: getattr(module, name)(x))
+            return functools.partial(jax.jit(applied, compiler_options=compiler_options()), prepared)
 
         return chained(self._inputs, backbone=part("backbone"), pyramid=part("pyramid"))
 
