@@ -129,7 +129,8 @@ def _aggregate_forward(maps: Array, sightings: _Sightings) -> tuple[Array, tuple
         return (peak, kept * total + weight, kept * weighted + weight * samples), None
 
     zeros = jnp.zeros((*sightings.corner.shape[1:], maps.shape[-1]), maps.dtype)
-    (peak, total, weighted), _ = lax.scan(add_view, (zeros + _LEFT_OUT, zeros, zeros), (maps, sightings))
+    # Unrolled views are fused, so their sums are not written out in between.
+    (peak, total, weighted), _ = lax.scan(add_view, (zeros + _LEFT_OUT, zeros, zeros), (maps, sightings), unroll=4)
     volume = weighted / total
     return volume, (maps, sightings, peak + jnp.log(total), volume)
 

@@ -25,6 +25,8 @@ from hmr_core.nn.tiles import convolve_volume
 
 # With fewer tiles than this, transforming a kernel in every call costs more than it saves.
 _MIN_TILES = 32
+# The same for a transposed convolution, whose kernel is four times as large and whose saving is smaller.
+_MIN_ENLARGED_TILES = 256
 # A gather of fewer channels than this does not fill a vector register.
 _MIN_CHANNELS = 8
 # With fewer than this, sums of gathers are slower than transforming whole tiles by matrix products.
@@ -120,13 +122,16 @@ def _volume_on_cpu(x: Array, kernel: Kernel) -> Array:
 def _enlarge_on_cpu(x: Array, weights: Array) -> Array:
     (batch, *sides, inputs), (size, *_, outputs) = x.shape, weights.shape
     doubled = tuple(2 * side for side in sides)
-    taps = x.reshape(-1, inputs) @ jnp.moveaxis(weights, -2, 0).reshape(inputs, -1)
-    if size == 2:
-        order = [axis + shift for axis in range(1, len(sides) + 1) for shift in (0, len(sides))]
-        y = taps.reshape(batch, *sides, *weights.shape[:-2], outputs).transpose(0, *order, -1)
+    if size == 4 and batch * winograd.count_tiles((x.shape[1:3],)) >= _MIN_ENLARGED_TILES:
+        # Each of the four outputs of a cell is a 3x3 convolution of the inputs, with a row and a column of zeros.
+        padded = jnp.pad(weights, ((1, 1), (1, 1), (0, 0), (0, 0))).reshape(3, 2, 3, 2, inputs, outputs)
+        y = _on_cpu(x, Kernel(padded[::-1, :, ::-1].transpose(0, 2, 4, 1, 3, 5).reshape(3, 3, inputs, -1)), 1)
     else:
-        y = mix(taps.reshape(batch, -1, outputs), _patch_sums((doubled,), size, 2))
-    return y.reshape(batch, *doubled, outputs)
+        y = x.reshape(-1, inputs) @ jnp.moveaxis(weights, -2, 0).reshape(inputs, -1)
+        if size == 4:
+            return mix(y.reshape(batch, -1, outputs), _patch_sums((doubled,), size, 2)).reshape(batch, *doubled, -1)
+    order = [axis + shift for axis in range(1, len(sides) + 1) for shift in (0, len(sides))]
+    return y.reshape(batch, *sides, *(2,) * len(sides), outputs).transpose(0, *order, -1).reshape(batch, *doubled, -1)
 
 
 def _on_cpu(x: Array, kernel: Kernel, stride: int) -> Array:

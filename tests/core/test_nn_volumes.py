@@ -44,6 +44,10 @@ def test_every_form_equals_the_plain_transposed_convolution(shape, size):
     assert_both_forms_agree(enlarge, normal(*shape), normal(*(size,) * (len(shape) - 2), shape[-1], 3))
 
 
+def test_large_maps_are_enlarged_by_tiles_with_the_same_result():
+    assert_both_forms_agree(enlarge, normal(2, 45, 42, 8), normal(4, 4, 8, 3))
+
+
 @pytest.mark.parametrize("shape", [(2, 5, 4, 3), (2, 4, 2, 6, 3)])
 def test_the_pool_equals_flaxs(shape):
     window = (2,) * (len(shape) - 2)

@@ -16,7 +16,7 @@ from hmr_core.data.truth import true_hints
 from hmr_core.io.images import write_image
 from hmr_core.io.results import ResultsWriter
 from hmr_core.stored import StoredPredictor, keyed_source, store_predictions
-from hmr_core.weights import load_weights
+from hmr_core.weights import STARTER, load_weights, locate
 from lmt_jax import stages
 from lmt_jax.task import LmtTask
 from smpl_jax import InputError
@@ -179,7 +179,7 @@ def test_mistakes_in_the_arguments_are_named(lmt, run, scene, stand_in_file):
         lmt_jax.load(run, stand_in_file)
 
 
-def test_a_take_in_millimetres_gives_the_meshes_of_the_one_in_metres(run, scene, tmp_path):
+def test_a_take_in_millimetres_gives_the_meshes_of_the_one_in_metres(run, scene, tmp_path, capsys):
     for number, view in enumerate(scene.views):
         write_image(tmp_path / "take" / f"cam{number}" / "0.png", view.load())
     found = []
@@ -201,6 +201,9 @@ def test_a_take_in_millimetres_gives_the_meshes_of_the_one_in_metres(run, scene,
         found.append(load_results(tmp_path / unit / "results.npz")[0])
     assert len(found[0]) == 1 and len(list((tmp_path / "m" / "overlays").glob("*.jpg"))) == 1
     np.testing.assert_allclose(found[1].points, found[0].points, atol=1e-4)
+    options = ("--calibration", tmp_path / "rig.json", "--unit", "mm", "--weights", locate(STARTER, "bmp"))
+    assert hmr("predict", tmp_path / "take", *options, "--out", tmp_path / "other") == 2
+    assert "--single-view" in capsys.readouterr().err
 
 
 def test_stored_meshes_join_by_key_and_never_by_position(open_body, tmp_path):
