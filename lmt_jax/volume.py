@@ -117,7 +117,7 @@ class _Sightings(NamedTuple):
         ]
 
 
-def _aggregate_forward(maps: Array, sightings: _Sightings) -> tuple[Array, tuple[Any, ...]]:
+def _aggregate_forward(maps: Array, sightings: _Sightings, fused: int = 1) -> tuple[Array, tuple[Any, ...]]:
     """A running softmax along the leading axis, so that memory does not grow with the views."""
 
     def add_view(sums: Any, view: tuple[Array, _Sightings]) -> tuple[Any, None]:
@@ -129,8 +129,7 @@ def _aggregate_forward(maps: Array, sightings: _Sightings) -> tuple[Array, tuple
         return (peak, kept * total + weight, kept * weighted + weight * samples), None
 
     zeros = jnp.zeros((*sightings.corner.shape[1:], maps.shape[-1]), maps.dtype)
-    # Unrolled views are fused, so their sums are not written out in between.
-    (peak, total, weighted), _ = lax.scan(add_view, (zeros + _LEFT_OUT, zeros, zeros), (maps, sightings), unroll=4)
+    (peak, total, weighted), _ = lax.scan(add_view, (zeros + _LEFT_OUT, zeros, zeros), (maps, sightings), unroll=fused)
     volume = weighted / total
     return volume, (maps, sightings, peak + jnp.log(total), volume)
 
@@ -163,11 +162,14 @@ def _mean_position_backward(saved: tuple[Array, ...], gradient: Array) -> tuple[
     return jnp.exp(logits - log_total) * pull, None
 
 
-def _with_gradient(forward: Callable[..., tuple[Array, Any]], backward: Callable[..., Any]) -> Callable[..., Array]:
-    function = jax.custom_vjp(lambda *arguments: forward(*arguments)[0])
+def _with_gradient(
+    forward: Callable[..., tuple[Array, Any]], backward: Callable[..., Any], **without_gradient: Any
+) -> Callable[..., Array]:
+    function = jax.custom_vjp(lambda *arguments: forward(*arguments, **without_gradient)[0])
     function.defvjp(forward, backward)
     return function
 
 
-_aggregate = _with_gradient(_aggregate_forward, _aggregate_backward)
+# Fusing views halves the time, but would raise a training step's peak memory.
+_aggregate = _with_gradient(_aggregate_forward, _aggregate_backward, fused=4)
 _mean_position = _with_gradient(_mean_position_forward, _mean_position_backward)

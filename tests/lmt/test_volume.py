@@ -85,7 +85,7 @@ def test_unprojection_holds_no_volume_for_each_view():
         compiled = jax.jit(jax.grad(total)).lower(normal(1, views, 8, 8, 32), normal(1, views, 3, 4)).compile()
         return compiled.memory_analysis().temp_size_in_bytes
 
-    assert scratch(20) - scratch(8) < 12 * (16**3 * 32 * 4) / 2
+    assert scratch(12) - scratch(2) < 10 * (16**3 * 32 * 4) / 3
 
 
 def test_soft_argmax_is_the_mean_under_a_softmax():
