@@ -30,16 +30,16 @@ def jit_network(function: Callable[..., Result], **options: Any) -> Callable[...
 
 
 @functools.cache
-def compiler_options() -> dict[str, str]:
+def compiler_options(*, volumes: bool = False) -> dict[str, str]:
     """Returns options for the CPU, and none for other back ends.
 
     Layers run in the order that needs least memory, which keeps more of it in the cache. On x86 without AVX-512, XLA's
-    older matrix products are a tenth faster in float32, and twice as fast in bfloat16.
+    older matrix products are a tenth faster in float32, and twice as fast in bfloat16, but slower on `volumes`.
     """
     if jax.default_backend() != "cpu":
         return {}
     lacking = np.show_config(mode="dicts")["SIMD Extensions"].get("not found", ())
-    options = _LEAN_ORDER | (_OLDER_PRODUCTS if {"AVX512F", "X86_V4"} & set(lacking) else {})
+    options = _LEAN_ORDER | (_OLDER_PRODUCTS if {"AVX512F", "X86_V4"} & set(lacking) and not volumes else {})
     try:
         jax.jit(lambda: None, compiler_options=options).lower().compile()
     except jax.errors.JaxRuntimeError:  # These options are XLA's own, so any release may drop them.

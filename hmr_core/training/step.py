@@ -88,7 +88,8 @@ def build_step(
         kept = jax.tree.map(lambda old, new: jnp.where(halted, old, new), state, State(variables, optimisers, average))
         return dataclasses.replace(kept, halted=halted), metrics
 
-    options = compiler_options() if replicated.mesh.devices.flat[0].platform == "cpu" else None
+    on_cpu = replicated.mesh.devices.flat[0].platform == "cpu"
+    options = compiler_options(volumes=True) if on_cpu else None  # any task may have some
     return jax.jit(step, donate_argnums=0, out_shardings=replicated, compiler_options=options)
 
 
