@@ -122,7 +122,7 @@ def _volume_on_cpu(x: Array, kernel: Kernel) -> Array:
 def _enlarge_on_cpu(x: Array, weights: Array) -> Array:
     (batch, *sides, inputs), (size, *_, outputs) = x.shape, weights.shape
     doubled = tuple(2 * side for side in sides)
-    if size == 4 and batch * winograd.count_tiles((x.shape[1:3],)) >= _MIN_ENLARGED_TILES:
+    if size == 4 and batch * winograd.count_tiles(((sides[0], sides[1]),)) >= _MIN_ENLARGED_TILES:
         # Each of the four outputs of a cell is a 3x3 convolution of the inputs, with a row and a column of zeros.
         padded = jnp.pad(weights, ((1, 1), (1, 1), (0, 0), (0, 0))).reshape(3, 2, 3, 2, inputs, outputs)
         y = _on_cpu(x, Kernel(padded[::-1, :, ::-1].transpose(0, 2, 4, 1, 3, 5).reshape(3, 3, inputs, -1)), 1)
