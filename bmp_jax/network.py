@@ -179,7 +179,7 @@ class _Head(nn.Module):
     @nn.nowrap
     def _tower(self, name: str, x: Array, channels: int, depth: int, sizes: Sizes) -> Array:
         for index in range(depth):
-            x = nn.relu(self.compute.run(ConvGroupNorm(channels, name=f"{name}{index}"), x, sizes))
+            x = self.compute.run(ConvGroupNorm(channels, name=f"{name}{index}"), x, sizes)
         return x
 
 
@@ -199,11 +199,11 @@ def trainable(config: NetworkConfig, params: Any) -> Any:
     return jax.tree.map_with_path(lambda path, _: (path[0].key, path[1].key) not in frozen, params)
 
 
-def prepare(config: NetworkConfig, variables: Any) -> Any:
+def prepare(config: NetworkConfig, variables: Any, precision: Precision = "float32") -> Any:
     """Does once, on the host, the work that depends on the weights alone. The result is for `infer`."""
     del config  # Each layer's variables say all that is needed.
     params = {name: part for name, part in variables["params"].items() if name != DISCRIMINATOR}
-    return prepare_layers({**variables, "params": params})
+    return prepare_layers({**variables, "params": params}, precision)
 
 
 def infer(

@@ -51,7 +51,7 @@ class Bmp:
         self._find_body, self._name = find_body, name
         self._provenance, self._step = weights.provenance, weights.step
         variables = with_pretrained(config.model.network.vit, weights.variables)
-        self._prepared = Copies(network.prepare(config.model.network, variables))
+        self._prepared = Copies(network.prepare(config.model.network, variables, precision))
 
     @functools.cached_property
     def body(self) -> BodyModel:

@@ -82,8 +82,8 @@ class Backbone(nn.Module):
         inputs = (images.astype(mean.dtype) - mean) / std
         x = trunk = ResNet(self.config.resnet, self.compute, name="resnet")(inputs, train)[coarsest]
         for index, width in enumerate(self.config.deconvolutions):
-            layer = ConvNorm(width, 4, live=train, transposed=True, name=f"deconvolution{index}")
-            x = nn.relu(self.compute.run(layer, x))
+            layer = ConvNorm(width, 4, live=train, transposed=True, relu=True, name=f"deconvolution{index}")
+            x = self.compute.run(layer, x)
         return trunk, x
 
 

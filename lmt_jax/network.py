@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, UInt8
 
 from hmr_core.geometry.camera import ArrayT
-from hmr_core.nn.compute import Compute, widened
+from hmr_core.nn.compute import Compute, Precision, widened
 from hmr_core.nn.convolution import Kernel, convolve
 from hmr_core.nn.initialisers import uniform
 from hmr_core.nn.layers import prepare_layers
@@ -185,9 +185,9 @@ def crop_position(config: NetworkConfig, cells: ArrayT) -> ArrayT:
     return cells * config.backbone.stride + _first_centre(config)
 
 
-def prepare(variables: Any) -> Any:
+def prepare(variables: Any, precision: Precision = "float32") -> Any:
     """Does once the work that depends on the weights alone. `Network` then infers faster, but cannot be trained."""
-    return prepare_layers(variables)
+    return prepare_layers(variables, precision)
 
 
 def _first_centre(config: NetworkConfig) -> float:

@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, UInt8
 
-from hmr_core import programs
 from hmr_core.devices import Copies
 from hmr_core.geometry.camera import Camera
 from hmr_core.geometry.crops import move_pixels, resample
@@ -83,7 +82,7 @@ class Stages:
     ) -> None:
         self._consensus = consensus
         self._model, self._body, self._network = model, body, Network(model.network, compute)
-        self._prepared = Copies(prepare(with_pretrained(model.network.backbone.vit, variables)))
+        self._prepared = Copies(prepare(with_pretrained(model.network.backbone.vit, variables), compute.precision))
         self.has_pelvis = "pelvis" in variables["params"]
         stored = variables["constants"].get(SUB_VERTICES)
         self.indices: np.ndarray | None = stored and np.asarray(stored["indices"])
@@ -208,7 +207,7 @@ def _features(network: Network, prepared: Any, crops: Array) -> Any:
     return network.apply(prepared, crops, method="features")
 
 
-@functools.partial(programs.jit, static_argnums=0)
+@functools.partial(jit_network, volumes=True, static_argnums=0)
 def _points(
     network: Network, prepared: Any, features: Array, projections: Array, present: Array, seen: Array | None
 ) -> Any:

@@ -66,9 +66,9 @@ class V2V(nn.Module):
         def made(kind: Callable[..., nn.Module], *fields: Any, **named: Any) -> Callable[[Array], Array]:
             return functools.partial(self.compute.run, kind(*fields, live=train, **named))
 
-        block, layer = functools.partial(made, Block), functools.partial(made, ConvNorm)
+        block, layer = functools.partial(made, Block), functools.partial(made, ConvNorm, relu=True)
 
-        x = nn.relu(layer(config.front_width, config.front_size, name="front")(self.compute.cast(volume)))
+        x = layer(config.front_width, config.front_size, name="front")(self.compute.cast(volume))
         for index in range(config.front_blocks):
             x = block(widths[0], name=f"front_block{index}")(x)
 
@@ -79,10 +79,10 @@ class V2V(nn.Module):
         x = block(widths[-1], name="middle")(x)
         for level in range(len(widths) - 1, 0, -1):
             x = block(widths[level], name=f"decoder{level}")(x)
-            x = nn.relu(layer(widths[level - 1], 2, transposed=True, name=f"up{level}")(x)) + skips.pop()
+            x = layer(widths[level - 1], 2, transposed=True, name=f"up{level}")(x) + skips.pop()
 
         for index in range(config.back_blocks):
             x = block(widths[0], name=f"back_block{index}")(x)
         for index in range(config.back_layers):
-            x = nn.relu(layer(widths[0], 1, name=f"back_layer{index}")(x))
+            x = layer(widths[0], 1, name=f"back_layer{index}")(x)
         return Conv(self.points, 1, name="output")(widened(x))

@@ -79,7 +79,7 @@ class Inference:
 
     def _our_stages(self) -> dict[str, Call]:
         config = self._config.model.network
-        network, prepared = Network(config, Compute(self._precision)), prepare(config, self._variables)
+        network, prepared = Network(config, Compute(self._precision)), prepare(config, self._variables, self._precision)
 
         def part(name: str) -> Any:
             applied = functools.partial(network.apply, method=lambda module, x: getattr(module, name)(x))

@@ -39,7 +39,7 @@ class Inference:
         model, self._body = task.config.model, smpl_jax.load("open")
         variables = {name: _without_pelvis(part) for name, part in random_variables(task).items()}
         self._indices, self._crop = variables["constants"][SUB_VERTICES]["indices"], model.crop
-        self._network, self._prepared = Network(model.network, Compute(precision)), prepare(variables)
+        self._network, self._prepared = Network(model.network, Compute(precision)), prepare(variables, precision)
         network = peer.Network(model.network, variables, dtype=getattr(torch, precision))
         self._their_network = network.requires_grad_(False).to(self._device)
 
@@ -51,7 +51,7 @@ class Inference:
         person = self._body(betas=np.float32(rng.normal(size=10)), global_orient=pose[0], body_pose=pose[1:])
         self._targets = with_noise(np.asarray(person.vertices)[None, self._indices], rng)
 
-        self._features = self._jitted("features", compiler_options=compiler_options())
+        self._features = self._jitted("features", volumes=False)
         self._volume = self._jitted("points")
         self._peer = functools.cache(lambda form: torch.no_grad()(form(self._their_network)))
         self._stages = functools.cache(self._our_stages), functools.cache(self._their_stages)
@@ -74,9 +74,9 @@ class Inference:
             *self._stages,
         )
 
-    def _jitted(self, method: Any, **options: Any) -> Any:
+    def _jitted(self, method: Any, volumes: bool = True) -> Any:
         applied = functools.partial(self._network.apply, method=method)
-        return functools.partial(jax.jit(applied, **options), self._prepared)
+        return functools.partial(jax.jit(applied, compiler_options=compiler_options(volumes=volumes)), self._prepared)
 
     def _our_points(self) -> jax.Array:
         crops, seen, projections = self._inputs
@@ -117,7 +117,7 @@ class Inference:
             backbone=self._features,
             unprojection=lambda features: lift(features, *views),
             V2V=self._jitted(lambda network, volume: network.v2v(volume)),
-            **{"soft-argmax": jax.jit(lambda logits: soft_argmax(logits, axes))},
+            **{"soft-argmax": self._jitted(lambda _, logits: soft_argmax(logits, axes))},
         )
 
     def _their_stages(self) -> dict[str, Call]:

@@ -12,15 +12,21 @@ from smpl_jax.fitting.staging import is_direct
 
 Result = TypeVar("Result")
 
-_LEAN_ORDER = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
+_EVERY_CPU: dict[str, Any] = {
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+    "xla_cpu_prefer_vector_width": 512,
+}
 # Leaves YNNPACK only the reductions, which sends matrix products and convolutions to Eigen and oneDNN.
 _OLDER_PRODUCTS = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE"}
 
 
-def jit_network(function: Callable[..., Result], **options: Any) -> Callable[..., Result]:
+def jit_network(function: Callable[..., Result], volumes: bool = False, **options: Any) -> Callable[..., Result]:
     """`programs.jit` with `compiler_options()`, which JAX allows only for a call outside all transformations."""
     nested = jax.jit(function, **options)
-    outermost = functools.cache(lambda: programs.jit(function, compiler_options=compiler_options(), **options))
+
+    @functools.cache
+    def outermost() -> Callable[..., Result]:
+        return programs.jit(function, compiler_options=compiler_options(volumes=volumes), **options)
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -30,16 +36,17 @@ def jit_network(function: Callable[..., Result], **options: Any) -> Callable[...
 
 
 @functools.cache
-def compiler_options(*, volumes: bool = False) -> dict[str, str]:
+def compiler_options(*, volumes: bool = False) -> dict[str, Any]:
     """Returns options for the CPU, and none for other back ends.
 
-    Layers run in the order that needs least memory, which keeps more of it in the cache. On x86 without AVX-512, XLA's
-    older matrix products are a tenth faster in float32, and twice as fast in bfloat16, but slower on `volumes`.
+    Layers run in the order that needs least memory, which keeps more of it in the cache, and loops use the widest
+    registers. On x86 without AVX-512, XLA's older matrix products are a tenth faster in float32, and twice as fast in
+    bfloat16, but slower on `volumes`.
     """
     if jax.default_backend() != "cpu":
         return {}
     lacking = np.show_config(mode="dicts")["SIMD Extensions"].get("not found", ())
-    options = _LEAN_ORDER | (_OLDER_PRODUCTS if {"AVX512F", "X86_V4"} & set(lacking) and not volumes else {})
+    options = _EVERY_CPU | (_OLDER_PRODUCTS if {"AVX512F", "X86_V4"} & set(lacking) and not volumes else {})
     try:
         jax.jit(lambda: None, compiler_options=options).lower().compile()
     except jax.errors.JaxRuntimeError:  # These options are XLA's own, so any release may drop them.

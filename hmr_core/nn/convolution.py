@@ -16,7 +16,7 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from hmr_core.nn import winograd
-from hmr_core.nn.back_ends import per_back_end
+from hmr_core.nn.back_ends import computed_once, per_back_end
 from hmr_core.nn.maps import Sizes, join_maps, split_maps
 from hmr_core.nn.planes import convolve_planes
 from hmr_core.nn.shards import per_shard
@@ -27,6 +27,8 @@ from hmr_core.nn.tiles import convolve_volume
 _MIN_TILES = 32
 # The same for a transposed convolution, whose kernel is four times as large and whose saving is smaller.
 _MIN_ENLARGED_TILES = 256
+# With fewer output cells than this, XLA falls back on a convolution that is ten times slower.
+_MIN_CELLS = 64
 # A gather of fewer channels than this does not fill a vector register.
 _MIN_CHANNELS = 8
 # With fewer than this, sums of gathers are slower than transforming whole tiles by matrix products.
@@ -106,17 +108,13 @@ def _plain(x: Array, weights: Array, stride: int) -> Array:
 
 
 def _volume_on_cpu(x: Array, kernel: Kernel) -> Array:
-    (batch, depth, *sides, inputs), (size, *_, outputs) = x.shape, kernel.weights.shape
+    (batch, *sides, inputs), (size, *_, outputs) = x.shape, kernel.weights.shape
     if size == 1:
         return (x.reshape(-1, inputs) @ kernel.weights.reshape(inputs, outputs)).reshape(*x.shape[:-1], outputs)
-    if size > 3 or batch * math.prod(math.ceil(side / winograd.TILE) for side in (depth, *sides)) >= _MIN_TILES:
+    if size > 3 or batch * math.prod(math.ceil(side / winograd.TILE) for side in sides) >= _MIN_TILES:
         by_planes = size == 3 and min(inputs, outputs) >= _MIN_PLANE_CHANNELS
         return per_shard(convolve_planes if by_planes else convolve_volume, x, kernel.weights)
-    # Each slice of a small volume is a map, whose channels include those of its neighbours.
-    padded = jnp.pad(x, ((0, 0), (1, 1), (0, 0), (0, 0), (0, 0)))
-    maps = jnp.concatenate([padded[:, shift : shift + depth] for shift in range(3)], axis=-1)
-    weights = jnp.moveaxis(kernel.weights, 0, 2).reshape(3, 3, -1, outputs)
-    return _on_cpu(maps.reshape(-1, *maps.shape[2:]), Kernel(weights), 1).reshape(*x.shape[:-1], outputs)
+    return _direct(x, kernel.weights, 1)
 
 
 def _enlarge_on_cpu(x: Array, weights: Array) -> Array:
@@ -160,38 +158,47 @@ def _maps_on_cpu(cells: Array, kernel: Kernel, sizes: Sizes) -> Array:
 
 def _direct_gradients(stride: int, saved: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
     x, weights = saved
-    size, _, inputs, outputs = weights.shape
+    size, *_, outputs = weights.shape
     patches, from_patches = jax.vjp(lambda x: _patches(x, size, stride), x)
     gradient = gradient.reshape(-1, outputs)
     (x_gradient,) = from_patches(gradient @ weights.reshape(-1, outputs).T)
     # This order transposes the small operand and the result, and leaves the patches where they lie.
-    return x_gradient, (gradient.T @ patches).reshape(outputs, size, size, inputs).transpose(1, 2, 3, 0)
+    return x_gradient, jnp.moveaxis((gradient.T @ patches).reshape(outputs, *weights.shape[:-1]), 0, -1)
 
 
-# XLA's forward convolution reaches the matrix rate without storing patches; only its gradients need replacing.
-_direct = jax.custom_vjp(_plain, nondiff_argnums=(2,))
-_direct.defvjp(lambda x, weights, stride: (_plain(x, weights, stride), (x, weights)), _direct_gradients)
+@functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
+def _direct(x: Array, weights: Array, stride: int) -> Array:
+    """XLA's own convolution reaches the matrix rate without storing patches, but only on float32 maps of some size."""
+    (batch, *sides, _), (size, *_, outputs) = x.shape, weights.shape
+    sides = [_output_side(side, size, stride) for side in sides]
+    if x.ndim == 4 and x.dtype != jnp.bfloat16 and batch * math.prod(sides) >= _MIN_CELLS:
+        return _plain(x, weights, stride)
+    return (_patches(computed_once(x), size, stride) @ weights.reshape(-1, outputs)).reshape(batch, *sides, outputs)
+
+
+_direct.defvjp(lambda x, weights, stride: (_direct(x, weights, stride), (x, weights)), _direct_gradients)
 
 
 def _patches(x: Array, size: int, stride: int) -> Array:
-    """One row for each output cell of each image, in the order (kernel row, kernel column, channel)."""
-    batch, height, width, channels = x.shape
+    """One row for each output cell of each image, in the order (tap, channel)."""
+    batch, *sides, channels = x.shape
     if size == stride:
-        rows, columns = height // size, width // size
+        rows, columns = (side // size for side in sides)
         patches = x[:, : rows * size, : columns * size].reshape(batch, rows, size, columns, -1).swapaxes(2, 3)
     else:
-        patches = mix(join_maps([x]), _patch_picks(((height, width),), size, stride))
-    return patches.reshape(-1, size * size * channels)
+        patches = mix(x.reshape(batch, -1, channels), _patch_picks((tuple(sides),), size, stride))
+    return patches.reshape(-1, size ** len(sides) * channels)
 
 
 def _patch_matrix(sizes: Sizes, size: int, stride: int) -> "scipy.sparse.sparray":
-    """Picks the cell under each (output cell, kernel row, kernel column)."""
+    """Picks the cell under each (output cell, tap)."""
     blocks = []
     for sides in sizes:
         counts = [_output_side(side, size, stride) for side in sides]
         axes = [windows(side, size, stride, _padding(size, stride), n) for side, n in zip(sides, counts, strict=True)]
-        matrix = scipy.sparse.kron(*axes, format="csr")
-        blocks.append(matrix[np.arange(matrix.shape[0]).reshape(counts[0], size, -1, size).swapaxes(1, 2).ravel()])
+        matrix = functools.reduce(functools.partial(scipy.sparse.kron, format="csr"), axes)
+        rows = np.arange(matrix.shape[0]).reshape([n for count in counts for n in (count, size)])
+        blocks.append(matrix[rows.transpose(*range(0, rows.ndim, 2), *range(1, rows.ndim, 2)).ravel()])
     return scipy.sparse.block_diag(blocks, "coo")
 
 

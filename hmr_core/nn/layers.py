@@ -12,6 +12,7 @@ from flax import traverse_util
 from jaxtyping import Array, Float
 
 from hmr_core.nn.back_ends import computed_once
+from hmr_core.nn.compute import Precision
 from hmr_core.nn.convolution import Kernel, convolve, convolve_maps, enlarge, transform_ahead
 from hmr_core.nn.initialisers import uniform
 from hmr_core.nn.maps import Sizes
@@ -41,7 +42,7 @@ class Conv(nn.Module):
 class ConvNorm(nn.Module):
     """A convolution and its BatchNorm, which uses and updates the batch's statistics if `live`.
 
-    It takes maps or volumes. If `transposed`, it doubles their sides.
+    It takes maps or volumes. If `transposed`, it doubles their sides. A shortcut is added before the `relu`.
     """
 
     features: int
@@ -50,32 +51,36 @@ class ConvNorm(nn.Module):
     live: bool = False
     initial_scale: float = 1.0
     transposed: bool = False
+    relu: bool = False
 
     @nn.compact
-    def __call__(self, x: Float[Array, "batch *_ inputs"]) -> Float[Array, "batch *_ features"]:
+    def __call__(
+        self, x: Float[Array, "batch *_ inputs"], shortcut: Array | None = None
+    ) -> Float[Array, "batch *_ features"]:
+        finish = functools.partial(scaled, added=shortcut, relu=self.relu)
         shape = (self.features,)
         form = enlarge if self.transposed else functools.partial(convolve, stride=self.stride)
         kernel = _kernel(self, (*(self.size,) * (x.ndim - 2), x.shape[-1], self.features))
         bias = self.param("bias", nn.initializers.zeros, shape)
         if self.has_variable("prepared", "folded"):
-            return scaled(form(x, kernel), None, bias)
+            return finish(form(x, kernel), None, bias)
 
         scale = self.param("scale", nn.initializers.constant(self.initial_scale), shape)
         stored_mean = self.variable("batch_stats", "mean", jnp.zeros, shape)
         stored_var = self.variable("batch_stats", "var", jnp.ones, shape)
         if not self.live or self.is_initializing():
             weights, bias = _fold(kernel.weights, scale, bias, stored_mean.value, stored_var.value)
-            return scaled(form(x, Kernel(weights)), None, bias)
+            return finish(form(x, Kernel(weights)), None, bias)
 
         y = computed_once(form(x, kernel))
         mean, var = batch_statistics(y)
         stored_mean.value += (1 - _MOMENTUM) * (mean - stored_mean.value)
         stored_var.value += (1 - _MOMENTUM) * (var - stored_var.value)
-        return scaled(y, *gain_and_offset(mean, var, scale, bias))
+        return finish(y, *gain_and_offset(mean, var, scale, bias))
 
 
 class ConvGroupNorm(nn.Module):
-    """A 3×3 convolution and a GroupNorm, applied to each of several joined maps on its own."""
+    """A 3×3 convolution, a GroupNorm and a ReLU, applied to each of several joined maps on its own."""
 
     features: int
 
@@ -86,14 +91,15 @@ class ConvGroupNorm(nn.Module):
         bias = self.param("bias", nn.initializers.zeros, (self.features,))
         # The usual 32 groups, or fewer where that would leave a group under 8 channels.
         groups = max(n for n in range(1, 33) if n == 1 or (self.features % n == 0 and self.features >= 8 * n))
-        return group_norm(computed_once(convolve_maps(cells, kernel, sizes)), scale, bias, sizes, groups)
+        return group_norm(computed_once(convolve_maps(cells, kernel, sizes)), scale, bias, sizes, groups, relu=True)
 
 
-def prepare_layers(variables: Any) -> Any:
+def prepare_layers(variables: Any, precision: Precision = "float32") -> Any:
     """Folds each BatchNorm into its convolution and transforms each 3×3 kernel. Call it outside `jit`.
 
     Returns:
-        Variables on the default device, with which `apply` gives the same outputs sooner. They cannot be trained.
+        Variables on the default device, with which `apply` at that precision gives the same outputs sooner. They
+        cannot be trained.
     """
     flat = traverse_util.flatten_dict(jax.device_get(variables))
     for layer in [path[1:-1] for path in flat if path[0] == "params" and path[-1] == "kernel"]:
@@ -103,6 +109,8 @@ def prepare_layers(variables: Any) -> Any:
             flat[kernel], flat[bias] = _fold(flat[kernel], flat.pop(scale), flat[bias], flat.pop(mean), flat.pop(var))
             flat["prepared", *layer, "folded"] = ()
         flat["prepared", *layer, "transformed"] = transform_ahead(flat[kernel])
+        if ("prepared", *layer, "folded") in flat and precision == "bfloat16":
+            flat[kernel] = flat[kernel].astype(jnp.bfloat16)
     return jax.device_put(traverse_util.unflatten_dict(flat))
 
 

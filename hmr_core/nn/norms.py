@@ -6,6 +6,7 @@ Statistics, gains and offsets are float32 or wider, whatever the maps are.
 import math
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
@@ -22,9 +23,11 @@ def gain_and_offset(mean: Any, var: Any, scale: Any, bias: Any) -> tuple[Any, An
     return gain, bias - mean * gain
 
 
-def scaled(x: Array, gain: Array | None, offset: Array) -> Array:
-    """Returns `x * gain + offset`, rounded once to the type of `x`."""
-    return ((x if gain is None else x * gain) + offset).astype(x.dtype)
+def scaled(x: Array, gain: Array | None, offset: Array, added: Array | None = None, relu: bool = False) -> Array:
+    """Returns `x * gain + offset + added`, perhaps rectified. Rounding to the type of `x` is slow, so it comes last."""
+    y = (x if gain is None else x * gain) + offset
+    y = y if added is None else y + added
+    return (jax.nn.relu(y) if relu else y).astype(x.dtype)
 
 
 def batch_statistics(x: Float[Array, "batch *space channels"]) -> tuple[Array, Array]:
@@ -35,7 +38,12 @@ def batch_statistics(x: Float[Array, "batch *space channels"]) -> tuple[Array, A
 
 
 def group_norm(
-    cells: Float[Array, "batch cells channels"], scale: Array, bias: Array, sizes: Sizes, groups: int
+    cells: Float[Array, "batch cells channels"],
+    scale: Array,
+    bias: Array,
+    sizes: Sizes,
+    groups: int,
+    relu: bool = False,
 ) -> Float[Array, "batch cells channels"]:
     """Normalises each group of channels in each of the joined maps of each image."""
     batch, _, channels = cells.shape
@@ -53,7 +61,7 @@ def group_norm(
     mean, mean_square = group_mean(widened(runs)), group_mean(jnp.square(widened(runs)))
     factors = gain_and_offset(mean, _variance(mean, mean_square), scale, bias)
     gain, offset = (jnp.einsum("rm,bmc->brc", maps_of_runs, x, precision="highest")[:, :, None] for x in factors)
-    return scaled(runs, gain, offset).reshape(cells.shape)
+    return scaled(runs, gain, offset, relu=relu).reshape(cells.shape)
 
 
 def _variance(mean: Array, mean_square: Array) -> Array:

@@ -17,7 +17,7 @@ from hmr_core.nn import winograd
 from hmr_core.nn.back_ends import map_after
 from hmr_core.nn.compute import widened
 from hmr_core.nn.maps import Sizes
-from hmr_core.nn.schemes import contract, expand, mirrored, toom_cook
+from hmr_core.nn.schemes import contract, mirrored, toom_cook
 from hmr_core.nn.sparse import SparseMatrix, take
 
 # A megabyte of planes: their transforms stay in the cache, and each product is still worth sharing among threads.
@@ -107,5 +107,4 @@ def _slices(planes: Array, plan: _Plan, like: Array) -> Array:
 
 
 def _transformed(weights: Array) -> Float[Array, "6 36 inputs outputs"]:
-    channels = weights.shape[-2:]
-    return expand(weights.reshape(-1, *channels), toom_cook(3).kernels).reshape(winograd.WINDOW, -1, *channels)
+    return winograd.transform_kernel(weights).reshape(winograd.WINDOW, -1, *weights.shape[-2:])

@@ -106,19 +106,17 @@ class Block(nn.Module):
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
-        layer = functools.partial(ConvNorm, live=self.live)
-        # The branch starts small, so that an untrained network stays of order one even under frozen statistics.
-        last_layer = functools.partial(layer, initial_scale=0.25)
+        layer = functools.partial(ConvNorm, live=self.live, relu=True)
         if self.bottleneck:
-            y = nn.relu(layer(self.width, 1, name="conv1")(x))
-            y = nn.relu(layer(self.width, 3, self.stride, name="conv2")(y))
-            y = last_layer(_EXPANSION * self.width, 1, name="conv3")(y)
+            y = layer(self.width, 3, self.stride, name="conv2")(layer(self.width, 1, name="conv1")(x))
+            outputs, size, name = _EXPANSION * self.width, 1, "conv3"
         else:
-            y = nn.relu(layer(self.width, 3, self.stride, name="conv1")(x))
-            y = last_layer(self.width, 3, name="conv2")(y)
-        if self.stride > 1 or x.shape[-1] != y.shape[-1]:
-            x = layer(y.shape[-1], 1, self.stride, name="shortcut")(x)
-        return computed_once(nn.relu(x + y))
+            y = layer(self.width, 3, self.stride, name="conv1")(x)
+            outputs, size, name = self.width, 3, "conv2"
+        if self.stride > 1 or x.shape[-1] != outputs:
+            x = layer(outputs, 1, self.stride, relu=False, name="shortcut")(x)
+        # The branch starts small, so that an untrained network stays of order one even under frozen statistics.
+        return computed_once(layer(outputs, size, initial_scale=0.25, name=name)(y, x))
 
 
 def _block_name(stage: int, index: int) -> str:

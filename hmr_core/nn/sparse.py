@@ -43,6 +43,8 @@ class SparseMatrix:
 @functools.partial(jax.jit, static_argnums=(1, 2))
 def mix(x: Array, matrix: SparseMatrix, axis: int = 1) -> Array:
     """Multiplies one axis of `x`, other than the last, by the matrix. The sums are taken in float32 or wider."""
+    if axis and len(x) == 1:  # or each index would have a second column
+        return mix(x[0], matrix, axis - 1)[None]
     # Leading axes are batch axes of the gather. As part of its slices they would be walked innermost, out of cache.
     leading, trailing = tuple(range(axis)), tuple(range(axis + 1, x.ndim))
     dimensions = lax.GatherDimensionNumbers(trailing, (axis,), (axis,), leading, leading)

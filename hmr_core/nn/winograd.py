@@ -29,11 +29,11 @@ def count_tiles(sizes: Sizes) -> int:
     return sum(math.ceil(height / TILE) * math.ceil(width / TILE) for height, width in sizes)
 
 
-def transform_kernel(kernel: Float[Any, "3 3 inputs outputs"]) -> Float[Any, "36 inputs outputs"]:
-    """Returns the matrix that multiplies each of a tile's 36 points. A NumPy array stays one, and compiles nothing."""
-    kernel = widened(kernel)
-    points = np.kron(_KERNEL, _KERNEL).astype(kernel.dtype) @ kernel.reshape(9, -1)
-    return points.reshape(-1, *kernel.shape[2:])
+def transform_kernel(kernel: Float[Any, "*taps inputs outputs"]) -> Float[Any, "points inputs outputs"]:
+    """Returns the matrix that multiplies each of a tile's points. A NumPy array stays one, and compiles nothing."""
+    kernel, matrix = widened(kernel), functools.reduce(np.kron, [_KERNEL] * (kernel.ndim - 2))
+    points = matrix.astype(kernel.dtype) @ kernel.reshape(matrix.shape[1], -1)
+    return points.reshape(-1, *kernel.shape[-2:])
 
 
 def convolve_tiles(

@@ -28,7 +28,7 @@ def assert_both_forms_agree(function, x, weights):
     [
         pytest.param((3, 9, 7, 6, 2), 3, 3, id="tiles"),
         pytest.param((3, 9, 7, 6, 17), 3, 18, id="planes"),
-        pytest.param((1, 3, 1, 4, 2), 3, 3, id="slices as maps"),
+        pytest.param((1, 3, 1, 4, 2), 3, 3, id="patches"),
         pytest.param((1, 9, 3, 10, 2), 7, 3, id="fourier"),
         pytest.param((2, 3, 2, 4, 2), 1, 3, id="pointwise"),
     ],
