@@ -64,8 +64,9 @@ def unproject(
 
 def soft_argmax(logits: Float[Array, "batch *space points"], axes: Axes) -> Float[Array, "batch points axes"]:
     """Returns the mean position of each point under the softmax of its logits over all cells."""
-    coordinates = jnp.stack(jnp.meshgrid(*axes, indexing="ij"), dtype=logits.dtype).reshape(len(axes), -1)
-    return _mean_position(logits.reshape(len(logits), -1, logits.shape[-1]), coordinates).swapaxes(1, 2)
+    coordinates = jnp.stack(jnp.meshgrid(*axes, indexing="ij"), dtype=logits.dtype)
+    lines = logits.reshape(len(logits), -1, *logits.shape[-2:])
+    return _mean_position(lines, coordinates.reshape(len(axes), *lines.shape[1:3])).swapaxes(1, 2)
 
 
 def _bordered(maps: Array, repeat: bool) -> Array:
@@ -147,18 +148,27 @@ def _aggregate_backward(saved: tuple[Any, ...], gradient: Array) -> tuple[Array,
     return lax.map(pull_back, (maps, sightings)), None
 
 
-def _mean_position_forward(logits: Array, coordinates: Array) -> tuple[Array, tuple[Array, ...]]:
-    peak = logits.max(1, keepdims=True)
-    rows = jnp.concatenate([coordinates, jnp.ones_like(coordinates[:1])])
-    moments = jnp.matmul(lax.broadcast(rows, logits.shape[:1]), jnp.exp(logits - peak), precision=exact())
-    mean, total = moments[:, :-1] / moments[:, -1:], moments[:, -1:]
-    return mean, (logits, coordinates, peak + jnp.log(total), mean)
+def _mean_position_forward(
+    logits: Float[Array, "batch lines cells points"], coordinates: Float[Array, "axes lines cells"]
+) -> tuple[Float[Array, "batch axes points"], tuple[Array, ...]]:
+    """Each line of cells is summed about its own peak, while it is in the cache."""
+
+    def product(rows: Array, columns: Array) -> Array:
+        return jnp.matmul(lax.broadcast(rows, columns.shape[:-2]), columns, precision=exact())
+
+    peaks = logits.max(2, keepdims=True, initial=_LEFT_OUT)
+    peak, along = peaks.max(1, keepdims=True), coordinates[-1, 0]
+    sums = product(jnp.stack([jnp.ones_like(along), along]), jnp.exp(logits - peaks)) * jnp.exp(peaks - peak)
+    totals = sums.sum(1)
+    mean = jnp.concatenate([product(coordinates[:-1, :, 0], sums[:, :, 0]), totals[:, 1:]], 1) / totals[:, :1]
+    return mean, (logits, coordinates, peak + jnp.log(totals[:, None, :1]), mean)
 
 
 def _mean_position_backward(saved: tuple[Array, ...], gradient: Array) -> tuple[Array, None]:
     """A logit pulls the mean towards its cell, as hard as it is probable. The probabilities are never stored."""
     logits, coordinates, log_total, mean = saved
-    pull = sum(gradient[:, None, axis] * (row[:, None] - mean[:, None, axis]) for axis, row in enumerate(coordinates))
+    gradient, mean = gradient[:, :, None, None], mean[:, :, None, None]
+    pull = sum(gradient[:, axis] * (place[..., None] - mean[:, axis]) for axis, place in enumerate(coordinates))
     return jnp.exp(logits - log_total) * pull, None
 
 

@@ -80,10 +80,11 @@ class Inference:
     def _our_stages(self) -> dict[str, Call]:
         config = self._config.model.network
         network, prepared = Network(config, Compute(self._precision)), prepare(config, self._variables, self._precision)
+        options = compiler_options(bfloat16=self._precision == "bfloat16")
 
         def part(name: str) -> Any:
             applied = functools.partial(network.apply, method=lambda module, x: getattr(module, name)(x))
-            return functools.partial(jax.jit(applied, compiler_options=compiler_options()), prepared)
+            return functools.partial(jax.jit(applied, compiler_options=options), prepared)
 
         return chained(self._inputs, backbone=part("backbone"), pyramid=part("pyramid"))
 

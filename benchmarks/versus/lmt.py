@@ -76,7 +76,8 @@ class Inference:
 
     def _jitted(self, method: Any, volumes: bool = True) -> Any:
         applied = functools.partial(self._network.apply, method=method)
-        return functools.partial(jax.jit(applied, compiler_options=compiler_options(volumes=volumes)), self._prepared)
+        options = compiler_options(volumes=volumes, bfloat16=self._network.compute.precision == "bfloat16")
+        return functools.partial(jax.jit(applied, compiler_options=options), self._prepared)
 
     def _our_points(self) -> jax.Array:
         crops, seen, projections = self._inputs

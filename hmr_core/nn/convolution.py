@@ -17,6 +17,7 @@ from jaxtyping import Array, Float
 
 from hmr_core.nn import winograd
 from hmr_core.nn.back_ends import computed_once, per_back_end
+from hmr_core.nn.compiling import onednn_convolves_bfloat16
 from hmr_core.nn.maps import Sizes, join_maps, split_maps
 from hmr_core.nn.planes import convolve_planes
 from hmr_core.nn.shards import per_shard
@@ -33,13 +34,21 @@ _MIN_CELLS = 64
 _MIN_CHANNELS = 8
 # With fewer than this, sums of gathers are slower than transforming whole tiles by matrix products.
 _MIN_PLANE_CHANNELS = 17
+# With more than this, Winograd's tiles in float32 outrun a plain convolution in bfloat16.
+_MAX_ONEDNN_CHANNELS = 128
 
 
 class Kernel(NamedTuple):
-    """A convolution's weights, and their Winograd transform if it was made ahead of time."""
+    """A convolution's weights, and what was made of them ahead of time.
+
+    Attributes:
+        transformed: Their Winograd transform.
+        for_onednn: Present, as `()`, if XLA's own convolution serves the CPU too. Being no array, it is static.
+    """
 
     weights: Float[Array, "*taps inputs outputs"]
     transformed: Float[Array, "36 inputs outputs"] | None = None
+    for_onednn: tuple[()] | None = None
 
     def like(self, x: Array) -> "Kernel":
         """Casts the weights to an input's type. The transform stays as it is: it cannot bear bfloat16."""
@@ -52,6 +61,8 @@ def convolve(x: Float[Array, "batch *_ inputs"], kernel: Kernel, stride: int = 1
 
     A kernel as large as its stride is not padded.
     """
+    if kernel.for_onednn is not None and math.prod(x.shape[:-1]) >= _MIN_CELLS:
+        return _plain(x, kernel.like(x).weights, stride)
     return per_back_end(
         x,
         kernel.like(x),
@@ -91,6 +102,13 @@ def transform_ahead(weights: np.ndarray) -> np.ndarray | None:
     return winograd.transform_kernel(weights) if useful else None
 
 
+def suits_onednn(weights: np.ndarray) -> bool:
+    """Whether oneDNN's bfloat16 beats the forms here. Those keep wide maps, and volumes with large kernels."""
+    size, *_, inputs, _ = weights.shape
+    suits = size == 3 if weights.ndim == 5 else size in (3, 7) and inputs <= _MAX_ONEDNN_CHANNELS
+    return suits and onednn_convolves_bfloat16()
+
+
 def _padding(size: int, stride: int) -> int:
     return 0 if size == stride else (size - 1) // 2
 
@@ -120,7 +138,8 @@ def _volume_on_cpu(x: Array, kernel: Kernel) -> Array:
 def _enlarge_on_cpu(x: Array, weights: Array) -> Array:
     (batch, *sides, inputs), (size, *_, outputs) = x.shape, weights.shape
     doubled = tuple(2 * side for side in sides)
-    if size == 4 and batch * winograd.count_tiles(((sides[0], sides[1]),)) >= _MIN_ENLARGED_TILES:
+    tiles = batch * winograd.count_tiles(((sides[0], sides[1]),))
+    if size == 4 and tiles >= _MIN_ENLARGED_TILES and x.dtype != jnp.bfloat16:
         # Each of the four outputs of a cell is a 3x3 convolution of the inputs, with a row and a column of zeros.
         padded = jnp.pad(weights, ((1, 1), (1, 1), (0, 0), (0, 0))).reshape(3, 2, 3, 2, inputs, outputs)
         y = _on_cpu(x, Kernel(padded[::-1, :, ::-1].transpose(0, 2, 4, 1, 3, 5).reshape(3, 3, inputs, -1)), 1)

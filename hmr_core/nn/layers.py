@@ -13,7 +13,7 @@ from jaxtyping import Array, Float
 
 from hmr_core.nn.back_ends import computed_once
 from hmr_core.nn.compute import Precision
-from hmr_core.nn.convolution import Kernel, convolve, convolve_maps, enlarge, transform_ahead
+from hmr_core.nn.convolution import Kernel, convolve, convolve_maps, enlarge, suits_onednn, transform_ahead
 from hmr_core.nn.initialisers import uniform
 from hmr_core.nn.maps import Sizes
 from hmr_core.nn.norms import batch_statistics, gain_and_offset, group_norm, scaled
@@ -99,7 +99,7 @@ def prepare_layers(variables: Any, precision: Precision = "float32") -> Any:
 
     Returns:
         Variables on the default device, with which `apply` at that precision gives the same outputs sooner. They
-        cannot be trained.
+        cannot be trained. For bfloat16 on a CPU, compile with `compiler_options(bfloat16=True)` or `jit_network`.
     """
     flat = traverse_util.flatten_dict(jax.device_get(variables))
     for layer in [path[1:-1] for path in flat if path[0] == "params" and path[-1] == "kernel"]:
@@ -108,8 +108,13 @@ def prepare_layers(variables: Any, precision: Precision = "float32") -> Any:
         if mean in flat:
             flat[kernel], flat[bias] = _fold(flat[kernel], flat.pop(scale), flat[bias], flat.pop(mean), flat.pop(var))
             flat["prepared", *layer, "folded"] = ()
-        flat["prepared", *layer, "transformed"] = transform_ahead(flat[kernel])
-        if ("prepared", *layer, "folded") in flat and precision == "bfloat16":
+        # Layers without a norm may be outputs, which run in float32.
+        narrow = precision == "bfloat16" and ("prepared", *layer, "folded") in flat
+        if narrow and suits_onednn(flat[kernel]):
+            flat["prepared", *layer, "for_onednn"] = ()
+        else:
+            flat["prepared", *layer, "transformed"] = transform_ahead(flat[kernel])
+        if narrow:
             flat[kernel] = flat[kernel].astype(jnp.bfloat16)
     return jax.device_put(traverse_util.unflatten_dict(flat))
 
@@ -117,7 +122,8 @@ def prepare_layers(variables: Any, precision: Precision = "float32") -> Any:
 def _kernel(layer: nn.Module, shape: tuple[int, ...], deviation: float | None = None) -> Kernel:
     """The layer's kernel, which starts at He's deviation unless given another."""
     init = uniform(deviation or math.sqrt(2 / math.prod(shape[:-1])))
-    return Kernel(layer.param("kernel", init, shape), layer.get_variable("prepared", "transformed"))
+    prepared = (layer.get_variable("prepared", name) for name in ("transformed", "for_onednn"))
+    return Kernel(layer.param("kernel", init, shape), *prepared)
 
 
 def _fold(kernel: Any, scale: Any, bias: Any, mean: Any, var: Any) -> tuple[Any, Any]:

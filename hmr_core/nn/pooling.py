@@ -6,14 +6,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from hmr_core.nn.compute import widened
 from hmr_core.nn.sparse import SparseMatrix, mix
 
 
 def overlapping_max_pool(x: Float[Array, "batch height width channels"]) -> Float[Array, "batch _ _ channels"]:
     """The 3×3 pool of stride 2 and padding 1."""
     _, height, width, _ = x.shape
-    taps = [mix(mix(x, row, 1), column, 2) for row in _taps(height) for column in _taps(width)]
-    return functools.reduce(jnp.maximum, taps)
+    taps = [mix(mix(widened(x), row, 1), column, 2) for row in _taps(height) for column in _taps(width)]
+    return functools.reduce(jnp.maximum, taps).astype(x.dtype)
 
 
 def max_pool(x: Float[Array, "batch *space channels"]) -> Float[Array, "batch *halved channels"]:

@@ -8,7 +8,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from hmr_core.nn.back_ends import map_after
+from hmr_core.nn.back_ends import computed_once, map_after
+from hmr_core.nn.compute import widened
 from hmr_core.nn.schemes import Scheme, contract, expand, fourier, mirrored, toom_cook
 from hmr_core.nn.sparse import take
 
@@ -97,7 +98,7 @@ class _Tiling:
 
     def _cubes(self, cells: Array, corners: Array, start: int, side: int) -> Array:
         offsets = np.indices((side,) * len(self._counts)).reshape(len(self._counts), -1, 1) + start
-        return take(cells, np.ravel_multi_index(tuple(offsets), self._padded_sides) + corners)
+        return computed_once(widened(take(cells, np.ravel_multi_index(tuple(offsets), self._padded_sides) + corners)))
 
 
 def _transformed(weights: Array, scheme: Scheme) -> Array:

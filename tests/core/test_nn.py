@@ -11,12 +11,13 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from hmr_core.nn.compiling import jit_network
+from hmr_core.nn.compiling import jit_network, onednn_convolves_bfloat16
 from hmr_core.nn.convolution import Kernel, convolve, convolve_maps, transform_ahead
 from hmr_core.nn.initialisers import uniform
-from hmr_core.nn.layers import ConvNorm
+from hmr_core.nn.layers import ConvNorm, prepare_layers
 from hmr_core.nn.maps import join_maps, split_maps
 from hmr_core.nn.norms import group_norm
+from hmr_core.nn.resnet import Block
 from hmr_core.nn.sparse import SparseMatrix, mix
 from tests.gradients import assert_same_values_and_gradients, normal
 
@@ -109,6 +110,36 @@ def test_a_network_with_compiler_options_runs_alone_and_within_transformations()
     product, a, b = jit_network(jnp.matmul), normal(2, 20, 30), normal(30, 10)
     for function in (product, jax.jit(product), jax.vmap(product, (0, None))):
         np.testing.assert_allclose(function(a, b), a @ b, atol=1e-4)
+
+
+@pytest.mark.parametrize(("shape", "stride"), [((2, 13, 9, 16), 1), ((1, 13, 12, 8), 2), ((1, 6, 5, 7, 8), 1)])
+def test_a_block_prepared_for_bfloat16_comes_near_float32(shape, stride):
+    block, x = Block(16, stride), normal(*shape)
+    variables = jax.tree.map(lambda leaf: leaf * 1.5 + 0.02, jax.jit(block.init)(jax.random.key(0), x))
+    expected = jax.jit(block.apply)(variables, x)
+    apply = jit_network(lambda prepared, x: block.apply(prepared, x.astype(jnp.bfloat16)))
+    found = apply(prepare_layers(variables, "bfloat16"), x)
+    assert found.dtype == jnp.bfloat16
+    assert np.linalg.norm(np.float32(found) - expected) < 0.01 * np.linalg.norm(expected)
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity") or os.cpu_count() < 2, reason="needs a choice of cores")
+def test_a_program_cached_on_one_core_does_not_abort_onednn_on_more(tmp_path):
+    if not onednn_convolves_bfloat16():
+        pytest.skip("oneDNN has no bfloat16 convolutions on this CPU or with this JAX")
+    program = """
+import os, sys
+os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:int(sys.argv[1])])
+import jax, jax.numpy as jnp
+from hmr_core.nn.compiling import jit_network
+from hmr_core.nn.convolution import Kernel, convolve
+jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+x, weights = jnp.ones((1, 32, 32, 32, 32), "bfloat16"), jnp.ones((3, 3, 3, 32, 32), "bfloat16")
+print(int(jit_network(convolve.__wrapped__)(x, Kernel(weights, for_onednn=()))[0, 5, 5, 5, 0]))
+"""
+    for cores in "12":
+        environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(tmp_path)}
+        assert subprocess.check_output([sys.executable, "-c", program, cores], env=environment).split() == [b"864"]
 
 
 def test_initial_weights_look_independent():
