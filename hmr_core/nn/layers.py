@@ -122,7 +122,7 @@ def prepare_layers(variables: Any, precision: Precision = "float32") -> Any:
 def _kernel(layer: nn.Module, shape: tuple[int, ...], deviation: float | None = None) -> Kernel:
     """The layer's kernel, which starts at He's deviation unless given another."""
     init = uniform(deviation or math.sqrt(2 / math.prod(shape[:-1])))
-    prepared = (layer.get_variable("prepared", name) for name in ("transformed", "for_onednn"))
+    prepared: list[Any] = [layer.get_variable("prepared", name) for name in ("transformed", "for_onednn")]
     return Kernel(layer.param("kernel", init, shape), *prepared)
 
 
