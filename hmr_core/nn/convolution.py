@@ -158,7 +158,7 @@ def _on_cpu(x: Array, kernel: Kernel, stride: int) -> Array:
     elif stride == 1:
         y = _maps_on_cpu(join_maps([x]), kernel, ((height, width),))
     else:
-        y = (_plain if inputs < _MIN_CHANNELS else _direct)(x, kernel.weights, stride)
+        y = _direct(x, kernel.weights, stride)
     return y.reshape(batch, _output_side(height, size, stride), _output_side(width, size, stride), outputs)
 
 
@@ -188,9 +188,9 @@ def _direct_gradients(stride: int, saved: tuple[Array, Array], gradient: Array) 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
 def _direct(x: Array, weights: Array, stride: int) -> Array:
     """XLA's own convolution reaches the matrix rate without storing patches, but only on float32 maps of some size."""
-    (batch, *sides, _), (size, *_, outputs) = x.shape, weights.shape
+    (batch, *sides, inputs), (size, *_, outputs) = x.shape, weights.shape
     sides = [_output_side(side, size, stride) for side in sides]
-    if x.ndim == 4 and x.dtype != jnp.bfloat16 and batch * math.prod(sides) >= _MIN_CELLS:
+    if x.ndim == 4 and (x.dtype != jnp.bfloat16 or inputs < _MIN_CHANNELS) and batch * math.prod(sides) >= _MIN_CELLS:
         return _plain(x, weights, stride)
     return (_patches(computed_once(x), size, stride) @ weights.reshape(-1, outputs)).reshape(batch, *sides, outputs)
 
