@@ -27,6 +27,7 @@ from hmr_core.nn.compiling import jit_network
 from hmr_core.nn.compute import Compute, Precision
 from hmr_core.nn.dinov2 import with_pretrained
 from hmr_core.nn.resnet import ResNet
+from hmr_core.nn.vit import PATCH
 from hmr_core.scene import People, Scene, SceneKey, View
 from hmr_core.weights import Weights
 from smpl_jax import BodyModel, InputError, PointModel
@@ -73,11 +74,12 @@ class Bmp:
     def maps(self, inputs: Float[ArrayLike, "batch height width 3"]) -> tuple[network.Maps, network.Maps]:
         """Returns the raw person logits and mesh vectors of each level, finest first, for normalised inputs."""
         inputs = jnp.asarray(inputs)
-        sized = inputs.ndim == 4 and inputs.shape[3] == 3 and not any(side % 32 for side in inputs.shape[1:3])
-        if not sized or not jnp.issubdtype(inputs.dtype, jnp.floating):
+        unit = PATCH if self.config.model.network.vit.pretrained else 32
+        sized = inputs.ndim == 4 and inputs.shape[3] == 3 and not any(side % unit for side in inputs.shape[1:3])
+        if not sized or not inputs.size or not jnp.issubdtype(inputs.dtype, jnp.floating):
             raise InputError(
-                "inputs must be normalised floats of shape (batch, height, width, 3), with sides that are multiples "
-                f"of 32; got {inputs.dtype} {inputs.shape}. For a photo, call the predictor itself."
+                "inputs must be normalised floats of shape (batch, height, width, 3), not empty, with sides that are "
+                f"multiples of {unit}; got {inputs.dtype} {inputs.shape}. For a photo, call the predictor itself."
             )
         return _maps(self.config.model.network, self._prepared.here, inputs.astype(jnp.float32), self._precision)
 

@@ -1,15 +1,17 @@
 """The compiler options that suit a convolutional network on this processor."""
 
+import contextlib
 import functools
-import os
 import platform
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jaxtyping import Array
 
 from hmr_core import programs
 from smpl_jax.fitting.staging import is_direct
@@ -59,28 +61,36 @@ def compiler_options(*, volumes: bool = False, bfloat16: bool = False) -> Option
 @functools.cache
 def onednn_convolves_bfloat16() -> bool:
     """Whether the default back end is a CPU with the instructions, and this release of XLA makes use of them."""
-    if jax.default_backend() != "cpu":
+    if jax.default_backend() != "cpu" or not _count_threads():
         return False
-    layouts = "NXYZC", "XYZIO", "NXYZC"
-    convolve = functools.partial(
-        lax.conv_general_dilated, window_strides=(1, 1, 1), padding="SAME", dimension_numbers=layouts
-    )
+
+    def convolve(x: Array, weights: Array) -> Array:
+        return lax.conv_general_dilated(x, weights, (1, 1, 1), "SAME", dimension_numbers=("NXYZC", "XYZIO", "NXYZC"))
+
     arrays = (jax.ShapeDtypeStruct(shape, jnp.bfloat16) for shape in ((1, 16, 16, 16, 32), (3, 3, 3, 32, 32)))
     program = _compiled(convolve, _cpu_options(onednn=True), *arrays)
     return program is not None and "__onednn$convolution" in (program.as_text() or "")
 
 
 def _cpu_options(onednn: bool) -> Options:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    threads = cores, os.environ.get("PJRT_NPROC"), os.environ.get("NPROC"), jax.local_device_count()
     return {
         "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
         "xla_cpu_prefer_vector_width": 512,
         **(_ONEDNN if onednn else {}),
         # Unread on a CPU, but part of the compile cache's key. A program is divided among the threads that it was
         # compiled for, and oneDNN aborts the process if another machine or more threads need more scratch space.
-        "xla_gpu_algorithm_denylist_path": f"{threads} {platform.node() if onednn else ''}",
+        "xla_gpu_algorithm_denylist_path": f"{_count_threads()} {platform.node() if onednn else ''}",
     }
+
+
+@functools.cache
+def _count_threads() -> int:
+    """The size of XLA's pool on Linux, and 0 elsewhere. The process's affinity may have changed since it was made."""
+    count = 0
+    for thread in Path("/proc/self/task").glob("*"):
+        with contextlib.suppress(OSError):  # it has just ended
+            count += b"XLAEigen" in (thread / "comm").read_bytes()
+    return count
 
 
 def _compiled(function: Callable[..., Any], options: Options, *arguments: Any) -> jax.stages.Compiled | None:

@@ -7,14 +7,17 @@ from jax.tree_util import Partial
 
 from bmp_jax.config import BmpConfig, CacheConfig
 from bmp_jax.look import hints_of
-from bmp_jax.predictor import normalise
+from bmp_jax.predictor import Bmp, normalise
 from bmp_jax.second_look import _apart
 from bmp_jax.task import BmpTask
 from hmr_cli.config_files import read_config
 from hmr_core.geometry.camera import project
+from hmr_core.nn.dinov2 import load_pretrained, signature
 from hmr_core.nn.landmarks import NO_HINT
 from hmr_core.nn.vit import Vit
 from hmr_core.settings import from_dict
+from hmr_core.weights import Weights
+from smpl_jax.errors import InputError
 from smpl_jax.fitting.aligning import align
 from smpl_jax.rotations import matrix_from_rotvec
 from smpl_jax.skeletons import SUPERSET
@@ -67,6 +70,19 @@ def test_the_backbone_is_in_no_variable_and_its_adapters_have_their_own_rate(tas
     terms, _ = jax.eval_shape(task.loss, variables, task.constants, batch, jax.random.key(0))
     weights = task.groups(variables["params"])["network"].weights
     assert {"look_heatmaps", "look_pose", "pose"} < set(terms) and all(weights[name] for name in terms)
+
+
+def test_a_vits_maps_take_whole_patches_and_at_least_one_image(task):
+    variables = jax.tree.map(
+        lambda leaf: np.zeros(leaf.shape, leaf.dtype), jax.eval_shape(task.init, jax.random.key(0))
+    )
+    variables["constants"] |= signature(load_pretrained(task.config.model.network.vit))
+    bmp = Bmp(task.config, Weights(variables, task.provenance, 0), lambda: None)
+    person, _ = bmp.maps(np.zeros((1, 28, 42, 3), np.float32))
+    assert tuple(level.shape[1] for level in person) == task.config.model.network.grids
+    for shape in ((1, 32, 32, 3), (0, 28, 28, 3)):
+        with pytest.raises(InputError, match="not empty, with sides that are multiples of 14"):
+            bmp.maps(np.zeros(shape, np.float32))
 
 
 def test_a_second_look_needs_a_vit(task):

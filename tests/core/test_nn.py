@@ -129,8 +129,11 @@ def test_a_program_cached_on_one_core_does_not_abort_onednn_on_more(tmp_path):
         pytest.skip("oneDNN has no bfloat16 convolutions on this CPU or with this JAX")
     program = """
 import os, sys
-os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:int(sys.argv[1])])
+cores = sorted(os.sched_getaffinity(0))
+os.sched_setaffinity(0, cores[:int(sys.argv[1])])
 import jax, jax.numpy as jnp
+jax.devices()
+os.sched_setaffinity(0, cores)  # XLA's threads are made by now, so this must not count
 from hmr_core.nn.compiling import jit_network
 from hmr_core.nn.convolution import Kernel, convolve
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
