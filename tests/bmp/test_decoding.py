@@ -38,7 +38,7 @@ def true_maps(model, body, scene):
 @pytest.fixture
 def oracle(monkeypatch):
     """Makes a predictor whose "weights" are a scene's true maps."""
-    monkeypatch.setattr(network, "prepare", lambda config, maps: maps)
+    monkeypatch.setattr(network, "prepare", lambda config, maps, precision: maps)
     monkeypatch.setattr(network, "infer_where_likely", lambda config, maps, *_: maps)
 
     def make(body, scene, camera="cell", **decode):

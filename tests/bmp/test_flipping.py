@@ -41,7 +41,7 @@ def in_a_mirror(scene):
 
 @pytest.mark.parametrize("camera", ["absolute", "cell"])
 def test_the_mirror_images_maps_alone_give_the_same_people(open_body, monkeypatch, camera):
-    monkeypatch.setattr(network, "prepare", lambda config, maps: maps)
+    monkeypatch.setattr(network, "prepare", lambda config, maps, precision: maps)
     monkeypatch.setattr(network, "infer_where_likely", lambda config, maps, *_: maps)
     model, scene = model_of(camera), next(s for s in SyntheticScenes(open_body, "easy") if len(s.sighted(0)) == 2)
     (person,), (mesh,) = true_maps(model, open_body, in_a_mirror(scene))

@@ -208,6 +208,7 @@ def oracle(monkeypatch, truth, open_body):
 
     network.predict, network.detect = predict, lambda scene: detect(CAMERAS, truth[0][FRAMES.index(scene.key.frame)])
     monkeypatch.setattr(lmt_jax, "load", lambda *_, **__: network)
+    monkeypatch.setattr("hmr_cli.methods.method_of", lambda *_, **__: "lmt")
     return network
 
 

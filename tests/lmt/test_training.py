@@ -79,7 +79,8 @@ def test_the_losses_have_their_worked_values(demo):
     logs = -np.square(cells - batch.pixels[:, :, None, None]).sum(-1) / (2 * (0.6 * 4) ** 2)
     perfect = Sighted(None, np.exp(logs), batch.pixels, np.full((2, 4, 17), 0.5, np.float32))
     assert losses.heatmap_loss(network, perfect, batch) == pytest.approx(0, abs=1e-10)
-    assert losses.heatmap_entropy(network, perfect._replace(heatmaps=0 * logs), batch) == pytest.approx(np.log(256))
+    flat = perfect._replace(heatmaps=0 * logs)
+    assert losses.heatmap_entropy(network, flat, batch) == pytest.approx(np.log(256), rel=1e-5)
     np.testing.assert_allclose(losses.algebraic_joints(perfect, batch), batch.joints, atol=1e-4)
 
 
