@@ -61,7 +61,7 @@ def plan(task: Task, config: TrainConfig, validate: Validate | None = None) -> P
 
     state = dataclasses.replace(shapes, average=shapes.variables if config.average_decay else None)
     state, constants = jax.tree.map(placed, jax.eval_shape(lambda *trees: trees, state, task.constants))
-    step = build_step(task, groups, replicated, config.accumulate, config.average_decay)
+    step = build_step(task, groups, replicated, config.accumulate, config.average_decay, config.remat)
     batch = hosts.place(batch, sharded, config.batch_size)
     compiled = step.lower(state, constants, batch, np.int32(1), np.uint32(0)).compile()
     memory, params = compiled.memory_analysis(), jax.tree.leaves(shapes.variables["params"])

@@ -65,7 +65,12 @@ def new_state(variables: Variables, groups: Mapping[str, Group]) -> State:
 
 
 def build_step(
-    task: Task, groups: Mapping[str, Group], replicated: NamedSharding, passes: int = 1, average_decay: float = 0.0
+    task: Task,
+    groups: Mapping[str, Group],
+    replicated: NamedSharding,
+    passes: int = 1,
+    average_decay: float = 0.0,
+    remat: bool = False,
 ) -> Any:
     """Returns the jitted `step(state, constants, batch, number, seed) -> (state, metrics)`."""
 
@@ -89,7 +94,8 @@ def build_step(
         return dataclasses.replace(kept, halted=halted), metrics
 
     on_cpu = replicated.mesh.devices.flat[0].platform == "cpu"
-    options = compiler_options(volumes=True) if on_cpu else None  # any task may have some
+    # Any task may have volumes. XLA's lean order of layers would undo what rematerialisation saves.
+    options = compiler_options(volumes=True) if on_cpu and not remat else None
     return jax.jit(step, donate_argnums=0, out_shardings=replicated, compiler_options=options)
 
 

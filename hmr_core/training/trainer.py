@@ -96,7 +96,9 @@ class _Loop:
         config, steps = self._config, range(reached + 1, self._config.steps + 1)
         if not steps:
             return reached
-        take_step = build_step(self._task, self._groups, self._replicated, config.accumulate, config.average_decay)
+        take_step = build_step(
+            self._task, self._groups, self._replicated, config.accumulate, config.average_decay, config.remat
+        )
         self._window, seed = Window(), np.uint32(config.seed % 2**32)
         with hosts.together():
             slots = hosts.own_slots(self._sharded, config.batch_size)

@@ -7,9 +7,10 @@ import jax
 import numpy as np
 import pytest
 
+from benchmarks.versus.tasks import paper_task
 from hmr_core.geometry.visibility import vertex_visibility
 from hmr_core.nn.convolution import Kernel, convolve
-from hmr_core.training.planning import collectives
+from hmr_core.training.planning import collectives, plan
 from hmr_core.training.recorder import layout
 from hmr_core.training.step import build_step, shardings
 from tests.devices.tiny import OPEN, on_devices, random_variables, task_of, tiny_task
@@ -144,3 +145,12 @@ def test_remat_keeps_the_gradients_and_bfloat16_stays_near_them(name, settings):
     for changes, tolerances in (({"train.remat": True}, (1e-5, 1e-5, 1e-4)), (LEAN, (0.01, 0.01, 0.15))):
         for found, wanted, tolerance in zip(results(changes), expected, tolerances, strict=True):
             assert np.linalg.norm(found - wanted) < tolerance * np.linalg.norm(wanted)
+
+
+@pytest.mark.slow
+def test_remat_saves_a_third_of_the_paper_steps_memory():
+    def working(remat):
+        task = paper_task("bmp", "paper", {"train.batch_size": 4, "train.remat": remat})
+        return plan(task, task.config.train).working
+
+    assert working(True) < 2 / 3 * working(False)
