@@ -1,7 +1,7 @@
 """How a network spends memory: the precision of its activations, and whether training keeps or recomputes them.
 
 A layer puts out the type that it is given, so a network only casts where it starts and ends. Weights are never narrowed
-in storage, and under `jax_enable_x64` what is float32 here becomes float64.
+in files, and under `jax_enable_x64` what is float32 here becomes float64.
 """
 
 import dataclasses

@@ -80,7 +80,8 @@ def test_the_losses_have_their_worked_values(demo):
     perfect = Sighted(None, np.exp(logs), batch.pixels, np.full((2, 4, 17), 0.5, np.float32))
     assert losses.heatmap_loss(network, perfect, batch) == pytest.approx(0, abs=1e-10)
     flat = perfect._replace(heatmaps=0 * logs)
-    assert losses.heatmap_entropy(network, flat, batch) == pytest.approx(np.log(256), rel=1e-5)
+    with jax.enable_x64():  # In float32, the sum's rounding depends on the processor.
+        assert losses.heatmap_entropy(network, flat, batch) == pytest.approx(np.log(256))
     np.testing.assert_allclose(losses.algebraic_joints(perfect, batch), batch.joints, atol=1e-4)
 
 
