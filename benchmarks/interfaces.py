@@ -1,6 +1,6 @@
 """Times the finished features as users meet them: from the command line and from Python, first and warm.
 
-    python -m benchmarks.interfaces [help] [photo] [sizes] [overlay] [folder] [rig] [take] [report]
+    python -m benchmarks.interfaces [help] [photo] [sizes] [overlay] [folder] [video] [rig] [take] [report]
 
 A command is timed from its start to its exit. Compile caches start empty, and are shared by the rows that follow, so
 only the first `photo` and the first `take` compile everything. Python's rows leave out imports and loading. The inputs
@@ -36,6 +36,7 @@ ROOT = Path(__file__).parents[1]
 ODD_SIZES = ((33, 47), (641, 479), (1001, 1777), (4001, 301), (6000, 4000))
 USUAL_SIZES = ((640, 480), (1280, 720), (1080, 1920), (1024, 683), (500, 333), (1920, 1080))
 RIGS = (2, 16)
+CLIP_SIZE = (1920, 1080)
 
 
 class Bench:
@@ -79,6 +80,20 @@ class Bench:
         for words, options in (("without overlays", ["--no-overlays"]), ("with them", [])):
             predict = self._predict(folder, "--weights", self._args.weights, *options)
             self._row(f"`predict.py`, {count:,} photos of mixed sizes, {words}", predict, self._written, rounds=0)
+
+    def video(self) -> None:
+        clip, image, count = self._scratch / "clip.mp4", cv2.resize(self._image, CLIP_SIZE), self._args.clip
+        writer = cv2.VideoWriter(str(clip), cv2.VideoWriter.fourcc(*"mp4v"), 25, CLIP_SIZE)
+        for frame in range(count):
+            writer.write(np.roll(image[..., ::-1], frame, axis=1))
+        writer.release()
+        for words, options in (("without an overlay", ["--no-overlays"]), ("with one", [])):
+            predict = self._predict(clip, "--weights", self._args.weights, *options)
+            self._row(f"`predict.py`, {count:,} frames of 1080p video, {words}", predict, self._written, 1)
+        for kind, name in (("glb", "a.glb"), ("bvh", "a.bvh"), ("trc", "a.trc"), ("ply", "ply"), ("coco", "a.json")):
+            results, out = self._scratch / "out" / "results.npz", self._scratch / name
+            export = "export", results, "--format", kind, "--out", out, "--overwrite"
+            self._row(f"`hmr export --format {kind}` of those", self._command("-m", "hmr_cli.main", *export))
 
     def rig(self) -> None:
         lmt = lmt_jax.load(self._args.lmt, single_view=self._bmp)
@@ -175,6 +190,7 @@ def main() -> None:
     parser.add_argument("--lmt", default="starter", help="LMT's weights")
     parser.add_argument("--photo", type=Path)
     parser.add_argument("--images", type=int, default=1000, help="in the folder")
+    parser.add_argument("--clip", type=int, default=50, help="frames in the video")
     parser.add_argument("--frames", type=int, default=4, help="in a take")
     parser.add_argument("--rounds", type=int, default=3, help="of which the best is the warm time")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="keep the inputs and caches here, and use them again")
